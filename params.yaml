@@ -1,0 +1,36 @@
+seeds: [0, 1, 2, 3, 4]         # one network for each seed, for every model
+
+data:
+  path: data/digits.npz        # a stage writes this one; or name your own file or folder
+  test_fraction: 0.25          # share held out, unless the data brings its own test part
+  split_seed: 42               # decides which images are held out
+  validation_fraction: 0       # share of the training part kept back for choosing settings
+  evaluate_on: test            # or validation, to search for settings without seeing the test images
+
+train:                         # shared by all models; a model may override any of it
+  hidden: [128, 64]            # widths of the fully connected hidden layers
+  epochs: 45                   # passes over the training images
+  batch_size: 64               # images in each update
+  learning_rate: 0.001         # of Adam
+
+models:                        # each name gets its own train, attack and audit stages
+  standard:
+    method: standard           # train on the unchanged images
+  pgd:
+    method: pgd                # train on attacks against the current weights
+    epsilon: 0.16              # training radius, on the [0, 1] scale
+    steps: 4                   # steps of each training attack
+
+attack:
+  norm: linf                   # linf or l2
+  epsilon: 0.16                # the headline radius, on the [0, 1] scale; 8/255 is read too
+  epsilons: [0, 0.04, 0.08, 0.12, 0.16, 0.2, 0.24]  # radii of the curves
+  steps: 20                    # steps of the study's PGD
+  restarts: 2                  # its random starts
+
+audit:
+  max_branches: 2000           # nodes for each image at the headline radius; other radii get fewer
+
+report: {}                     # examples: how many images are copied into metrics/ and plots/
+
+imported: {}                   # models made elsewhere: a name, then its path

@@ -1,0 +1,20 @@
+"""How many images does a classifier really get right under attack?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from withstand.api import audit
+    from withstand.importers.loading import load_model
+
+__all__ = ["audit", "load_model"]
+__version__ = "0.1.0"
+
+_HOMES = {"audit": "withstand.api", "load_model": "withstand.importers.loading"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, because torch takes seconds to load and most commands do without it.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'withstand' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Attacks. They propose inputs; the referee decides."""

@@ -1,0 +1,1 @@
+"""Models made elsewhere, turned into networks where they are chains of known layers."""

@@ -1,0 +1,16 @@
+"""Where the pipeline keeps what it makes."""
+
+from pathlib import Path
+
+SPLIT = Path("data/split")
+MODELS = Path("data/models")
+ATTACKS = Path("data/attacks")
+AUDITS = Path("data/audits")
+TRANSFER = Path("data/transfer")
+METRICS = Path("metrics")
+PLOTS = Path("plots")
+
+
+def member_file(folder: Path, model: str, seed: int | None, suffix: str) -> Path:
+    """A file of one network: `seed-3.record.npz`, or `model.record.npz` for an imported model."""
+    return folder / model / f"{'model' if seed is None else f'seed-{seed}'}.{suffix}"

@@ -1,0 +1,1 @@
+"""Lower bounds on the margin, and the search that tightens them."""

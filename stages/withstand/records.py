@@ -1,0 +1,85 @@
+"""What the costly stages hand on: one record for each network, as plain arrays. No torch.
+
+Below, N counts the evaluated images, E the radii and K the classes.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Record:
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {
+            field.name: value if isinstance(value := getattr(self, field.name), np.ndarray) else _text(value)
+            for field in fields(self)
+        }
+        np.savez(path, **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as file:
+            return cls(**{name: a if a.ndim else json.loads(a.item()) for name, a in file.items()})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join records of consecutive images, for a record that has only arrays of length N."""
+        names = [field.name for field in fields(cls)]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+
+def _text(value: object) -> Array:
+    return np.array(json.dumps(value, default=asdict))
+
+
+@dataclass
+class Witnesses(Record):
+    """The nearest input found to fool the network, for each image. Only the referee writes these."""
+
+    radius: Array  # [N] float64: broken at every ε ≥ radius; 0 if misclassified, inf if none was found
+    x: Array  # [N, features] float32: the witness, else the image itself
+    prediction: Array  # [N] the class that the network gives to `x`
+    found_by: Array  # [N] text: the attack's name, "clean" if misclassified, else ""
+
+
+@dataclass
+class AttackRecord(Record):
+    """The study's attacks."""
+
+    epsilons: Array  # [E] rising
+    clean: Array  # [N] bool: classified correctly
+    fgsm: Array  # [E, N] bool: still classified correctly
+    pgd: Array  # [E, N] bool
+    candidates: Array  # [N, features] PGD's inputs at the headline radius, for transfer
+
+
+@dataclass
+class AuditRecord(Record):
+    """What the audit found, beside its witnesses."""
+
+    prediction: Array  # [N] the class given to the clean image
+    proved_to: Array  # [N] float64: proved at every ε ≤ proved_to; -inf if at none
+    proved_by: Array  # [N] text: the method of that proof, else ""
+    # [K, K] of the tried images of class i, how many were steered to class j at the headline radius
+    targeted_hits: Array
+    targeted_tried: Array  # [K] correctly classified images tried; all 0 if this was not measured
+    findings: list[dict[str, Any]]  # each has `code`, `message`, and `masking`: is it a sign of masking?
+    no_proofs: str | None  # why no proof was tried, if none was
+    # `attack_budget` and `proof_budget` (names to numbers), `attack_code` and `proof_code` (hashes)
+    provenance: dict[str, Any]
+
+
+@dataclass
+class TransferRecord(Record):
+    """One network under the PGD inputs of every network, its own included, at the headline radius."""
+
+    sources: list[list[Any]]  # [model, seed] of each
+    correct: Array  # [sources, N] bool

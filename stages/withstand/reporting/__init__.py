@@ -1,0 +1,1 @@
+"""Saved results, and everything drawn from them. No torch."""

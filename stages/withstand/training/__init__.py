@@ -1,0 +1,1 @@
+"""One stacked training loop and its objectives."""
