@@ -1,0 +1,28 @@
+"""Read the data, bring it to the [0, 1] scale and divide it."""
+
+import json
+import sys
+
+from withstand.data.reading import read_for_study
+from withstand.data.settings import DataSettings
+from withstand.data.splitting import split
+from withstand.errors import exit_on_error
+from withstand.paths import SPLIT
+from withstand.settings import read_section
+
+if __name__ == "__main__":
+    with exit_on_error():
+        settings: DataSettings = read_section(DataSettings, "data")
+        parts = split(read_for_study(settings), settings)
+        parts.train.save(SPLIT / "train.npz")
+        parts.validation.save(SPLIT / "validation.npz")
+        parts.scored.save(SPLIT / "test.npz")
+        notes = {"warnings": parts.warnings, "division": parts.division}
+        (SPLIT / "notes.json").write_text(json.dumps(notes, indent=2) + "\n", newline="\n")
+        print(
+            f"{len(parts.train.classes)} classes, inputs of {'x'.join(map(str, parts.train.x.shape[1:]))}, "
+            f"{parts.division} division: {len(parts.train)} to train, {len(parts.validation)} to validate, "
+            f"{len(parts.scored)} to score ({parts.scored.part})"
+        )
+        for warning in parts.warnings:
+            print(f"warning: {warning}", file=sys.stderr)

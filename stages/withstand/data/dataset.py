@@ -1,0 +1,53 @@
+"""Labelled inputs on the [0, 1] scale, as every later step sees them. Only NumPy is needed."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from withstand.errors import InputError
+
+Array = NDArray[Any]
+FORMAT = 1
+HEADER = "withstand"  # the entry of a saved dataset that holds everything but `x` and `y`
+
+
+@dataclass
+class Dataset:
+    x: Array  # float32 in [0, 1]: [N, C, H, W] for images, [N, D] for a table
+    y: Array  # [N] int64 indices into `classes`
+    classes: list[str]
+    units: float | None = None  # width of the file's own range, such as 255; None if 1 or per column
+    source: str = "user"  # "digits" for the built-in digits, which are public
+    part: str = "test"  # train, validation or test
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, indices: Array | list[int] | slice) -> Self:
+        return replace(self, x=self.x[indices], y=self.y[indices])
+
+    def fingerprint(self) -> str:
+        """Equal for the same inputs and labels in the same order, whether stored flat or as images."""
+        digest = hashlib.sha256(json.dumps([len(self), self.classes]).encode())
+        digest.update(np.ascontiguousarray(self.x, "<f4").data)
+        digest.update(np.ascontiguousarray(self.y, "<i8").data)
+        return digest.hexdigest()[:16]
+
+    def save(self, path: Path | str) -> None:
+        header = {name: getattr(self, name) for name in ("classes", "units", "source", "part")}
+        arrays: dict[str, Any] = {HEADER: np.array(json.dumps({"format": FORMAT, **header}))}
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, x=self.x, y=self.y, **arrays)
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        with np.load(path) as file:
+            header = json.loads(file[HEADER].item())
+            if (version := header.pop("format")) > FORMAT:
+                raise InputError(f"{path} has format {version}; this withstand reads {FORMAT}, so upgrade it")
+            return cls(file["x"], file["y"], **header)

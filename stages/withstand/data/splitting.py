@@ -1,0 +1,86 @@
+"""Dividing data into training, validation and test parts."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from withstand.data.dataset import Array, Dataset
+from withstand.data.settings import DataSettings
+from withstand.errors import InputError
+
+
+@dataclass
+class Split:
+    train: Dataset
+    validation: Dataset
+    scored: Dataset  # the test part, or the validation part if the settings ask for that
+    division: str  # "given" or "random"
+    warnings: list[str]
+
+
+def split(parts: dict[str, Dataset], settings: DataSettings) -> Split:
+    """Keep the parts that the data brings, and draw the others at random, stratified by class."""
+    given = "train" in parts and "test" in parts
+    seed = settings.split_seed
+    if given:
+        train, test = parts["train"], parts["test"]
+    else:
+        (whole,) = parts.values()
+        _require_two_classes(whole)
+        train, test = _hold_out(whole, settings.test_fraction, seed, "test_fraction")
+    _require_two_classes(train)
+    validation = train.take([])
+    if settings.validation_fraction and "validation" in parts:
+        validation = parts["validation"]
+    elif settings.validation_fraction:
+        train, validation = _hold_out(train, settings.validation_fraction, seed, "validation_fraction")
+    train, validation = replace(train, part="train"), replace(validation, part="validation")
+    scored = validation if settings.evaluate_on == "validation" else replace(test, part="test")
+    return Split(train, validation, scored, "given" if given else "random", _warnings(train, scored))
+
+
+def _require_two_classes(data: Dataset) -> None:
+    if (data.y == data.y[0]).all():
+        raise InputError(f"all the training data is of class {data.classes[data.y[0]]!r}; it needs 2 or more")
+
+
+def _hold_out(data: Dataset, fraction: float, seed: int, key: str) -> tuple[Dataset, Dataset]:
+    from sklearn.model_selection import train_test_split  # a second to load, and a given division needs none
+
+    counts = np.bincount(data.y)
+    if single := [data.classes[index] for index in np.flatnonzero(counts == 1)]:
+        raise InputError(
+            f"too small to split, with one example only: class {_listed(single)}; add more, or remove it"
+        )
+    held, classes = math.ceil(fraction * len(data)), np.count_nonzero(counts)
+    if min(held, len(data) - held) < classes:
+        raise InputError(
+            f"data.{key} {fraction:g} divides {len(data)} examples into {len(data) - held} and {held}, "
+            f"too few for {classes} classes on each side; change it, or add data"
+        )
+    kept, out = train_test_split(np.arange(len(data)), test_size=fraction, stratify=data.y, random_state=seed)
+    return data.take(kept), data.take(out)
+
+
+def _warnings(train: Dataset, scored: Dataset) -> list[str]:
+    warnings = []
+    seen = set(_digests(train.x))
+    if shared := [index for index, digest in enumerate(_digests(scored.x)) if digest in seen]:
+        warnings.append(
+            f"{len(shared)} of the {len(scored)} {scored.part} examples also appear in the training part "
+            f"(index {_listed(shared)}), so accuracy may look better than it is on new data"
+        )
+    for has, lacks in ((scored, train), (train, scored)):
+        if absent := [train.classes[index] for index in np.setdiff1d(has.y, lacks.y)]:
+            warnings.append(f"the {lacks.part} part has no example of class {_listed(absent)}")
+    return warnings
+
+
+def _digests(x: Array) -> list[bytes]:
+    return [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in x]
+
+
+def _listed(items: list[str] | list[int], most: int = 5) -> str:
+    return ", ".join(map(repr, items[:most])) + (f" and {len(items) - most} more" if items[most:] else "")
