@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ class Dataset:
     units: float | None = None  # width of the file's own range, such as 255; None if 1 or per column
     source: str = "user"  # "digits" for the built-in digits, which are public
     part: str = "test"  # train, validation or test
+    warnings: list[str] = field(default_factory=list)  # from reading the user's files; not saved
 
     def __len__(self) -> int:
         return len(self.y)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from withstand.data.dataset import Array, Dataset
+from withstand.data.parts import listed
 from withstand.data.settings import DataSettings
 from withstand.errors import InputError
 
@@ -24,10 +25,11 @@ def split(parts: dict[str, Dataset], settings: DataSettings) -> Split:
     """Keep the parts that the data brings, and draw the others at random, stratified by class."""
     given = "train" in parts and "test" in parts
     seed = settings.split_seed
+    warnings = [warning for part in parts.values() for warning in part.warnings]
     if given:
         train, test = parts["train"], parts["test"]
     else:
-        (whole,) = parts.values()
+        whole = next(part for name, part in parts.items() if name != "validation")
         _require_two_classes(whole)
         train, test = _hold_out(whole, settings.test_fraction, seed, "test_fraction")
     _require_two_classes(train)
@@ -36,9 +38,14 @@ def split(parts: dict[str, Dataset], settings: DataSettings) -> Split:
         validation = parts["validation"]
     elif settings.validation_fraction:
         train, validation = _hold_out(train, settings.validation_fraction, seed, "validation_fraction")
+    elif "validation" in parts:
+        warnings.append(
+            "the data's validation part is unused; set data.validation_fraction above 0 to use it"
+        )
     train, validation = replace(train, part="train"), replace(validation, part="validation")
     scored = validation if settings.evaluate_on == "validation" else replace(test, part="test")
-    return Split(train, validation, scored, "given" if given else "random", _warnings(train, scored))
+    warnings = list(dict.fromkeys(warnings + _warnings(train, scored)))
+    return Split(train, validation, scored, "given" if given else "random", warnings)
 
 
 def _require_two_classes(data: Dataset) -> None:
@@ -52,7 +59,7 @@ def _hold_out(data: Dataset, fraction: float, seed: int, key: str) -> tuple[Data
     counts = np.bincount(data.y)
     if single := [data.classes[index] for index in np.flatnonzero(counts == 1)]:
         raise InputError(
-            f"too small to split, with one example only: class {_listed(single)}; add more, or remove it"
+            f"too small to split, with one example only: class {listed(single)}; add more, or remove it"
         )
     held, classes = math.ceil(fraction * len(data)), np.count_nonzero(counts)
     if min(held, len(data) - held) < classes:
@@ -70,17 +77,13 @@ def _warnings(train: Dataset, scored: Dataset) -> list[str]:
     if shared := [index for index, digest in enumerate(_digests(scored.x)) if digest in seen]:
         warnings.append(
             f"{len(shared)} of the {len(scored)} {scored.part} examples also appear in the training part "
-            f"(index {_listed(shared)}), so accuracy may look better than it is on new data"
+            f"(index {listed(shared)}), so accuracy may look better than it is on new data"
         )
     for has, lacks in ((scored, train), (train, scored)):
         if absent := [train.classes[index] for index in np.setdiff1d(has.y, lacks.y)]:
-            warnings.append(f"the {lacks.part} part has no example of class {_listed(absent)}")
+            warnings.append(f"the {lacks.part} part has no example of class {listed(absent)}")
     return warnings
 
 
 def _digests(x: Array) -> list[bytes]:
     return [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in x]
-
-
-def _listed(items: list[str] | list[int], most: int = 5) -> str:
-    return ", ".join(map(repr, items[:most])) + (f" and {len(items) - most} more" if items[most:] else "")

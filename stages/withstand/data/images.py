@@ -1,0 +1,113 @@
+"""A folder of images for each class."""
+
+import itertools
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from withstand.data.dataset import Array
+from withstand.data.labels import label_order
+from withstand.data.parts import Part, check_size, listed, visible
+from withstand.errors import InputError
+
+SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".pgm",
+    ".ppm",
+    ".pbm",
+}
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def read_class_folders(folder: Path, limit: int | None) -> Part:
+    """Class after class, each by file name; with a `limit`, an image from each class in turn."""
+    entries = visible(folder)
+    names = sorted((path.name for path in entries if path.is_dir()), key=label_order)
+    if not names:
+        raise InputError(
+            f"{folder} holds no data that withstand reads: it needs a folder of images for each class, "
+            "IDX files, or a train and a test part; for a single table or NPZ file, name the file"
+        )
+    skipped = [path for path in entries if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+    by_class = []
+    for name in names:
+        inside = _files(folder / name)
+        by_class.append([path for path in inside if path.suffix.lower() in SUFFIXES])
+        skipped += [path for path in inside if path.suffix.lower() not in SUFFIXES]
+        if not by_class[-1]:
+            raise InputError(f"the class folder {folder / name} holds no image ({', '.join(FORMATS)})")
+    groups = itertools.zip_longest(*by_class) if limit else by_class
+    files = [path.relative_to(folder) for group in groups for path in group if path][:limit]
+    notes = []
+    if skipped:
+        notes.append(
+            f"left out, as not images in a class folder: {listed([str(path) for path in skipped], 3)}"
+        )
+    return Part(
+        folder,
+        np.array([file.parts[0] for file in files]),
+        partial(_read_all, [folder / file for file in files], notes),
+        lambda index: files[index].as_posix(),
+        classes=names,
+        warnings=notes,
+    )
+
+
+def _files(folder: Path) -> list[Path]:
+    return [file for path in visible(folder) for file in (_files(path) if path.is_dir() else [path])]
+
+
+def _read_all(files: list[Path], notes: list[str]) -> Array:
+    """[N, C, H, W]. Among colour images, grey ones become colour."""
+    x = np.empty(0)
+    transparent = []
+    for index, path in enumerate(files):
+        pixels, opaque = _read(path)
+        if not opaque:
+            transparent.append(str(path))
+        if index and pixels.shape[1:] != x.shape[2:]:
+            raise InputError(
+                f"{path} is {pixels.shape[2]}x{pixels.shape[1]} pixels, but {files[0]} is "
+                f"{x.shape[3]}x{x.shape[2]}; resize the images to one size"
+            )
+        if index and pixels.dtype != x.dtype:
+            raise InputError(f"{path} has {pixels.dtype} pixels, but {files[0]} has {x.dtype}; use one depth")
+        if not index or len(pixels) > x.shape[1]:
+            check_size(path.parent.parent, (len(files), *pixels.shape))
+            x = x.repeat(3, axis=1) if index else np.zeros((len(files), *pixels.shape), pixels.dtype)
+        x[index] = pixels
+    if transparent:
+        notes.append(f"transparency is ignored, and the colour under it is used: {listed(transparent, 3)}")
+    return x
+
+
+def _read(path: Path) -> tuple[Array, bool]:
+    """The pixels, [C, H, W], as a viewer shows them, and whether all of them are opaque."""
+    try:
+        # check_size is stricter than the size at which Pillow warns.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as file:
+            check_size(path, (1, file.height, file.width))
+            image = ImageOps.exif_transpose(file)
+            opaque = not image.has_transparency_data or np.asarray(image.convert("RGBA"))[..., 3].min() == 255
+            if image.mode[0] in "IF":  # 16 or 32 bits, which `convert` would clip
+                return np.asarray(image)[None], True
+            if Image.getmodebase(image.mode) == "L":
+                return np.asarray(image.convert("L"))[None], opaque
+            pixels = np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+            grey_palette = image.mode == "P" and (pixels == pixels[0]).all()
+            return pixels[:1] if grey_palette else pixels, opaque
+    except InputError:
+        raise
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} is not a readable image: {error}") from None

@@ -1,0 +1,111 @@
+"""What every reader returns, and the limits that they share."""
+
+import gzip
+import math
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from withstand.data.dataset import Array
+from withstand.errors import InputError
+
+MAX_VALUES = 2**29  # in one part: 2 GiB as float32, three times all of CIFAR-10
+MAX_FEATURES = 2**20  # in one example: a colour image of 590 × 590
+MAX_BYTES = 2**30  # of a table or an IDX file, unpacked
+MAX_CLASSES = 1000
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+PART_WORDS = {
+    "train": {"train", "training", "tra"},
+    "validation": {"validation", "valid", "val"},
+    "test": {"test", "testing", "tes", "t10k"},
+}
+
+
+@dataclass
+class Part:
+    """Examples as their file holds them."""
+
+    path: Path
+    labels: Array  # [N] numbers or text
+    # [N, ...] on the file's own scale; a function, so that an audit does not load the training images
+    read: Callable[[], Array]
+    position: Callable[[int], str] = "index {}".format  # where the user finds an example in `path`
+    columns: list[str] | None = None  # from a table's header
+    classes: list[str] = field(default_factory=list)  # named by the data, even if no label here uses them
+    warnings: list[str] = field(default_factory=list)
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, {self.position(int(index))}"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Words a fix for the place where the user gives settings: the command, or `params.yaml`."""
+
+    command: bool
+
+    def name(self, key: str) -> str:
+        return f"--{key}" if self.command else f"data.{key}"
+
+    def add(self, key: str, value: str) -> str:
+        if self.command:
+            return f"add `--{key} {value}`"
+        return f"add `{key}: {value}` under `data:` in params.yaml (data.{key})"
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
+
+
+def part_named(name: str) -> str | None:
+    """The part that a name such as `x_train`, `t10k-images` or `mnist_test.csv` stands for."""
+    found = [part for part, known in PART_WORDS.items() if known.intersection(words(name))]
+    return found[0] if len(found) == 1 else None
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries in order, without those that operating systems and DVC leave behind."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith(".")
+        and path.name.lower() not in ("thumbs.db", "desktop.ini", "__macosx", "__pycache__")
+        and path.suffix != ".dvc"
+    )
+
+
+def listed(items: Sequence[object], most: int = 5) -> str:
+    return ", ".join(map(repr, items[:most])) + (f" and {len(items) - most} more" if items[most:] else "")
+
+
+def check_size(name: object, shape: Sequence[int]) -> None:
+    """Refuse `shape`, [N, ...], before any memory is set aside for it."""
+    if (features := math.prod(shape[1:])) > MAX_FEATURES:
+        raise InputError(f"{name}: an example has {features:,} values; the limit is {MAX_FEATURES:,}")
+    if (values := math.prod(shape)) > MAX_VALUES:
+        raise InputError(f"{name} holds {values:,} values; the limit is {MAX_VALUES:,}, so use a subset")
+
+
+def read_unpacked(path: Path) -> bytes:
+    """The bytes of a plain or gzipped file."""
+    too_large = InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes unpacked; use a subset")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise too_large
+    with path.open("rb") as file:
+        if file.peek(2)[:2] != b"\x1f\x8b":
+            return file.read()
+        try:
+            with gzip.open(file) as stream:
+                content = stream.read(min(30 * size, MAX_BYTES))
+                if not stream.peek(1):
+                    return content
+                # Packed unusually well: measure it without keeping it.
+                if stream.seek(MAX_BYTES + 1) > MAX_BYTES:
+                    raise too_large
+                stream.seek(0)
+                return stream.read()
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path} is a damaged gzip file: {error}") from None

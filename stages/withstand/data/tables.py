@@ -1,0 +1,118 @@
+"""CSV and TSV files. pandas reads the values; only a faulty file is read again, to name the line."""
+
+import csv
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from withstand.data.parts import NUMBER, Advice, Part, check_size, read_unpacked
+from withstand.data.table_layout import Table, survey
+from withstand.errors import InputError
+
+# Numbers however badly written, and marks for a missing one: a column of these is a feature.
+MEANT_AS_NUMBER = re.compile(r"\W*(\d|$|(nan?|n/a|null|inf|infinity)$)", re.IGNORECASE)
+TRUTH = {"true", "false"}
+
+
+def read_table(path: Path, label: str | None, advice: Advice) -> Part:
+    content = read_unpacked(path)
+    not_text = f"{path}, line {{}} is not UTF-8 text; save the table as CSV UTF-8, or use an NPZ file"
+    try:
+        if b"\0" in content:
+            raise InputError(not_text.format(content.count(b"\n", 0, content.index(b"\0")) + 1))
+        return _read(survey(path, content, label, advice))
+    except UnicodeDecodeError:
+        start = content.decode(errors="replace").partition("\ufffd")[0]
+        raise InputError(not_text.format(start.count("\n") + 1)) from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table; is a quote left open? ({error})") from None
+
+
+def _read(table: Table) -> Part:
+    frame = _parse(table)
+    labels = frame[table.label].to_numpy(object, na_value="")
+    if (labels == "").any():
+        frame = frame.dropna(how="all")
+        labels = frame[table.label].to_numpy(object, na_value="")
+    kinds = [kind.kind for kind in frame.dtypes]
+    for index in [index for index in table.features if kinds[index] not in "biuf"]:
+        values = frame[index].dropna().unique()
+        if all(isinstance(value, bool) for value in values):
+            continue
+        if not table.names or any(MEANT_AS_NUMBER.match(str(value)) for value in values):
+            raise _fault(table)
+        table.features.remove(index)
+        table.warnings.append(f"{table.path}: {table.column(index)} holds text, so it is left out")
+    if not table.features:
+        raise InputError(f"{table.path} has no column of numbers beside the label")
+    check_size(table.path, (len(frame), len(table.features)))
+    whole = all(kinds[index] == "i" for index in table.features)
+    x = frame[table.features].to_numpy(np.int64 if whole else np.float64)
+    stray = frame[[*table.unused, table.width]].notna().to_numpy().any()
+    if stray or (labels == "").any() or not (whole or np.isfinite(x).all()):
+        raise _fault(table)
+    return Part(
+        table.path,
+        labels,
+        lambda: x,
+        lambda index: f"line {next(itertools.islice(table.rows(), index, None))[0]}",
+        [table.names[index] for index in table.features] if table.names else None,
+        warnings=table.warnings,
+    )
+
+
+def _parse(table: Table) -> pd.DataFrame:
+    text = table.text()
+    for _ in range(table.header_line):
+        text.readline()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of mixed types, which the caller deals with
+            return pd.read_csv(
+                text,
+                sep=table.separator,
+                decimal=table.decimal,
+                header=None,
+                names=range(table.width + 1),  # the extra one catches a row that is too long
+                index_col=False,
+                dtype={table.label: object},
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+            )
+    except pd.errors.ParserError as error:
+        raise _fault(table, str(error)) from None
+
+
+def _fault(table: Table, reason: str = "a cell is not a plain number") -> InputError:
+    return InputError(next(_faults(table), f"{table.path} cannot be read: {' '.join(reason.split())}"))
+
+
+def _faults(table: Table) -> Iterator[str]:
+    for line, cells in table.rows():
+        table.check_width(line, cells)
+        where = f"{table.path}, line {line}"
+        if not cells[table.label]:
+            yield f"{where}, {table.column(table.label)}: the label is empty"
+        for index in table.unused:
+            if any(cells[index : index + 1]):
+                yield f"{where}, {table.column(index)}: {cells[index]!r} is in a column that is empty above"
+        for index in table.features:
+            if not (cell := cells[index]):
+                yield f"{where}, {table.column(index)}: the cell is empty"
+            elif not _is_value(cell, table.decimal):
+                yield (
+                    f"{where}, {table.column(index)}: {cell[:40]!r} is not a number; "
+                    f"write it like -1234{table.decimal}5, with no unit or thousands separator"
+                )
+
+
+def _is_value(cell: str, decimal: str) -> bool:
+    if decimal == ",":
+        cell = cell.replace(".", "?").replace(",", ".")
+    return math.isfinite(float(cell)) if NUMBER.fullmatch(cell) else cell.lower() in TRUTH
