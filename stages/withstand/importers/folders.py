@@ -1,0 +1,58 @@
+"""Opening the models under `data/models/`, trained or imported."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from withstand.errors import InputError
+from withstand.layers import Conv, Linear
+from withstand.network import Network
+from withstand.paths import MODELS
+from withstand.storage import load_network
+
+NETWORK = "model.safetensors"
+INFO = "info.json"
+
+
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        for key in keys:
+            content[key]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; run the stage that makes it again") from None
+    return content
+
+
+def stack_size(network: Network) -> int | None:
+    """How many seeds a stack holds; None for a single network."""
+    biases = [layer.bias for layer in network.layers if isinstance(layer, Linear | Conv)]
+    return len(biases[0]) if biases and biases[0].ndim == 2 else None
+
+
+def read_members(path: Path) -> list[tuple[int | None, Network]]:
+    """The networks in a file, with their seeds where `info.json` lies beside it."""
+    network = load_network(path)
+    size = stack_size(network)
+    members = [network] if size is None else [network.member(index) for index in range(size)]
+    info = path.with_name(INFO)
+    seeds = (
+        read_json(info, "seeds")["seeds"] if path.name == NETWORK and info.exists() else [None] * len(members)
+    )
+    if len(seeds) != len(members):
+        raise InputError(f"{info} lists {len(seeds)} seeds, but {path} holds {len(members)} networks")
+    return list(zip(seeds, members, strict=True))
+
+
+def open_members(name: str) -> list[tuple[int | None, nn.Module]]:
+    """Each seed and its model. An imported model is the only member, with the seed None."""
+    folder = MODELS / name
+    if not (folder / INFO).exists():
+        raise InputError(f"{folder} holds no model; run `dvc repro`, or `dvc pull`")
+    if (folder / NETWORK).exists():
+        return list(read_members(folder / NETWORK))
+    from withstand.importers.sources import reopen
+
+    return [(None, reopen(folder))]

@@ -1,0 +1,118 @@
+"""Turning inputs in [0, 1], channels first, into what a model expects."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from withstand.errors import InputError
+from withstand.importers.settings import Channels, ModelOptions
+
+Shape = tuple[int, ...]
+MAX_INPUT_VALUES = 2**22
+
+
+def show(shape: Sequence[int | None]) -> str:
+    return "×".join(str(side or "?") for side in shape)
+
+
+def _long_sides(shape: Sequence[int]) -> list[int]:
+    return [side for side in shape if side != 1]
+
+
+def is_colour(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and len(_long_sides(shape)) == 3
+
+
+def own_shape(declared: Sequence[int | None]) -> Shape:
+    """The shape that a model takes when there is no data to fit it to."""
+    shape = tuple(side for side in declared if side)
+    if len(shape) < len(declared):
+        raise InputError(f"the model's input, {show(declared)}, has open sides; pass x, some real inputs")
+    if math.prod(shape) > MAX_INPUT_VALUES:
+        raise InputError(
+            f"the model's input, {show(shape)}, is over the limit of {MAX_INPUT_VALUES:,} values"
+        )
+    return shape
+
+
+def fit(
+    data: Shape, declared: Sequence[int | None], channels: Channels | None, usual: Channels | None
+) -> tuple[Shape, bool]:
+    """The shape to give a model, and whether the channels move to the end first.
+
+    `usual` is the order that the model's maker uses, for when the shapes do not tell.
+    """
+    layouts = {"first": data, "last": (*data[1:], data[0])} if len(data) == 3 else {"first": data}
+    fitting: dict[str, Shape] = {}
+    for order, layout in layouts.items():
+        sides = layout if len(layout) == len(declared) else [math.prod(layout)] * len(declared)
+        shape = tuple(side or own for side, own in zip(declared, sides, strict=True))
+        flat = min(len(_long_sides(shape)), len(_long_sides(layout))) <= 1
+        if _long_sides(shape) == _long_sides(layout) or (flat and math.prod(shape) == math.prod(layout)):
+            fitting[order] = shape
+    if channels and is_colour(data):
+        fitting = {order: shape for order, shape in fitting.items() if order == channels}
+    if not fitting:
+        hint = f" with channels {channels}" if channels and is_colour(data) else ""
+        raise InputError(f"the model takes inputs of {show(declared)}, but the data's are {show(data)}{hint}")
+    order = next(iter(fitting))
+    if len(data) == 1 and is_colour(fitting[order]):
+        raise InputError(
+            f"the model takes colour images of {show(declared)}, but the data is flat rows, whose order "
+            "is unknown; give the data's shape"
+        )
+    if len(fitting) == 2 and is_colour(data):
+        if usual is None:
+            raise InputError(
+                f"the model's input, {show(declared)}, does not show the order of an image's colours; set "
+                "channels to first (all red values, then green, then blue) or last (pixel by pixel)"
+            )
+        order = usual
+    return fitting[order], order == "last"
+
+
+def channel_axis(shape: Shape, channels: Channels | None) -> int:
+    """Where the channels are in a batch laid out as the model declares."""
+    last = channels == "last" if channels else len(shape) == 3 and shape[-1] < shape[0]
+    return -1 if last else 1
+
+
+class Preparation(nn.Module):
+    """Applies `model_range`, then `mean` and `std`, and lays the result out as `shape`."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(
+        self, options: ModelOptions, shape: Shape | None = None, move_channels: bool = False, axis: int = 1
+    ) -> None:
+        super().__init__()
+        self.shape, self.move_channels, self.axis = shape, move_channels, axis
+        low, high = torch.tensor(options.model_range or [(0, 1)], dtype=torch.float64).T
+        mean, std = (
+            torch.tensor(part, dtype=torch.float64) for part in (options.mean or [0], options.std or [1])
+        )
+        if len({len(low), len(mean), len(std)} - {1}) > 1:
+            raise InputError("model_range, mean and std list different numbers of channels")
+        scale, shift = torch.broadcast_tensors((high - low) / std, (low - mean) / std)
+        self.register_buffer("scale", scale.float())
+        self.register_buffer("shift", shift.float())
+        self.rescales = bool((scale != 1).any() or shift.any())
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.rescales:
+            sides, count = [1] * x.ndim, len(self.scale)
+            sides[self.axis] = count
+            if count not in (1, x.shape[self.axis]):
+                if count != x[0].numel():
+                    raise InputError(
+                        f"model_range, mean or std lists {count} values, but inputs of {show(x.shape[1:])} "
+                        "need one, or one for each channel or column"
+                    )
+                sides = list(x.shape[1:])
+            x = torch.addcmul(self.shift.reshape(sides), x, self.scale.reshape(sides))
+        if self.move_channels:
+            x = x.movedim(1, -1)
+        return x if self.shape is None else x.reshape(len(x), *self.shape).contiguous()

@@ -1,0 +1,119 @@
+"""Finding the chain of layers that a `torch.nn.Module` computes, so that it can be proved."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from withstand.importers.chain import ZERO, NotAChain, pick_logits
+from withstand.importers.tracing import trace
+from withstand.layers import Layer
+from withstand.network import Network
+
+__all__ = ["NotAChain", "agree", "class_names", "probes", "recognise"]
+
+REAL_PROBES = 64
+RANDOM_PROBES = 16
+TOLERANCE = 1e-4
+
+
+def probes(x: Tensor) -> Tensor:
+    """Inputs to compare two models on: some of `x`, the same with noise, pure noise and two corners."""
+    generator = torch.Generator().manual_seed(0)
+    real = x.detach()[:: max(1, len(x) // REAL_PROBES)][:REAL_PROBES]
+    noise = torch.rand(RANDOM_PROBES, *x.shape[1:], generator=generator).to(x)
+    near = (real[:RANDOM_PROBES] + 0.5 * noise[: len(real)] - 0.25).clamp(0, 1)
+    return torch.cat([real, near, noise, torch.zeros_like(noise[:1]), torch.ones_like(noise[:1])])
+
+
+def agree(found: Tensor, expected: Tensor, logits: Tensor, tolerance: float) -> bool:
+    """Whether `[batch, outputs]` differ by no more than rounding in `logits` of this size explains."""
+    size = logits.abs().amax(1, keepdim=True)
+    slack = tolerance * torch.maximum(size, size.median()) + 1e-6
+    return found.shape == expected.shape and bool(((found - expected).abs() <= slack).all())
+
+
+def _is_plain_network(module: nn.Module) -> bool:
+    hooks = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
+    return (
+        type(module) is Network
+        and not any((*hooks, module._forward_hooks, module._forward_pre_hooks))
+        and not any({"forward", "logits"} & vars(part).keys() for part in module.modules())
+    )
+
+
+@contextmanager
+def _restored(module: nn.Module) -> Iterator[None]:
+    """Undo whatever the module assigns to itself while it runs."""
+    tables = [table for part in module.modules() for table in (vars(part), part._buffers, part._parameters)]
+    copies = [dict(table) for table in tables]
+    try:
+        yield
+    finally:
+        for table, copy in zip(tables, copies, strict=True):
+            if isinstance(table, dict):
+                table.clear()
+                table.update(copy)
+
+
+def _read(module: nn.Module, x: Tensor, batch: int) -> tuple[tuple[Layer, ...], str | None]:
+    output = trace(module, (batch, *x.shape[1:]), x)
+    layers = output.layers()
+    if len(output) != batch or sum(side > 1 for side in output.shape[1:]) > 1:
+        raise NotAChain("the model does not return one row of logits for each input")
+    if output.chain.ending and layers != output.chain.layers:
+        raise NotAChain(f"the model uses {output.chain.ending} before its last step")
+    return layers, output.chain.ending
+
+
+def _same(first: Sequence[Layer], second: Sequence[Layer]) -> bool:
+    return len(first) == len(second) and all(
+        type(one) is type(other)
+        and one.arguments == other.arguments
+        and all(map(torch.equal, one.state_dict().values(), other.state_dict().values()))
+        for one, other in zip(first, second, strict=True)
+    )
+
+
+def _confirm(module: nn.Module, network: Network, ending: str | None, x: Tensor) -> int:
+    """Compare the two on real values, and return the number of outputs."""
+    logits = network(x.cpu())
+    if not logits.isfinite().all():
+        raise NotAChain("the model gives NaN or infinite outputs")
+    found = logits.sigmoid() if ending == "sigmoid" else getattr(logits, ending)(1) if ending else logits
+    for count in (len(x), 1):
+        try:
+            expected = module(x[:count].clone()).reshape(count, -1).cpu()
+        except Exception as error:
+            if count == 1:  # A bare squeeze() fails on a batch of one, and is a chain all the same.
+                continue
+            raise NotAChain(f"the model fails on real inputs: {error}") from None
+        if not agree(found[:count], expected, logits[:count], TOLERANCE):
+            raise NotAChain("the model's outputs differ from those of the layers that it appears to run")
+    return int(logits.shape[1])
+
+
+def recognise(module: nn.Module, x: Tensor) -> Network:
+    """The chain that `module`, in evaluation mode, computes on inputs like `x`; else `NotAChain`.
+
+    A final softmax is dropped. A lone output `z`, with or without a sigmoid, becomes the logits `(0, z)`.
+    """
+    if isinstance(module, Network) and _is_plain_network(module):
+        return module
+    with _restored(module), torch.inference_mode(False), torch.no_grad():
+        layers, ending = _read(module, x, 2)
+        if not all(tensor.isfinite().all() for layer in layers for tensor in layer.state_dict().values()):
+            raise NotAChain("the model has NaN or infinite weights")
+        again, ending_again = _read(module, x, 7)
+        if ending != ending_again or not _same(layers, again):
+            raise NotAChain("the model's layers change with the size of the batch, or from call to call")
+        if _confirm(module, Network(x.shape[1:], layers), ending, probes(x)) == 1:
+            layers = pick_logits(layers, [ZERO, 0], 1)
+    return Network(x.shape[1:], layers, class_names(module))
+
+
+def class_names(module: nn.Module) -> list[str] | None:
+    """The names of the logits, where the module lists them in `classes`."""
+    classes = getattr(module, "classes", None)
+    return [str(name) for name in classes] if isinstance(classes, list | tuple) else None
