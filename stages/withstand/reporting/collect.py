@@ -151,8 +151,8 @@ def _transfer_findings(member: MemberRecords, epsilon: float) -> list[dict[str, 
         return []
     message = (
         f"attacks made for other networks broke {missed} images that this one's own audit left standing at "
-        f"ε = {epsilon:g}, so its gradients may be masked. worst_case counts them, but may still be too high: "
-        "rely on proved, or audit the model without its gradient-hiding steps"
+        f"ε = {epsilon:g}, so its gradients may be masked. worst_case counts them, but may still be too "
+        "high: rely on proved, or audit the model without its gradient-hiding steps"
     )
     return [{"code": "transfer_beats_white_box", "message": message, "masking": True}]
 

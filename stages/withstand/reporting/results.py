@@ -105,6 +105,7 @@ class Results:
     models: dict[str, ModelResults]  # in the order of params.yaml
     examples: Examples
     transfer: Transfer | None = None
+    inputs: dict[str, str] = field(default_factory=dict)  # DVC's hash of each audit folder that was read
 
     @property
     def total(self) -> int:
@@ -173,6 +174,7 @@ class Results:
             "data": self.data,
             "threat": {"norm": self.norm, "epsilon": self.epsilon, "epsilons": self.epsilons},
             "models": described,
+            "inputs": self.inputs,
             "statistics": statistics or {},
         }
         # One row a line keeps the file short and its diffs readable.
@@ -238,6 +240,7 @@ class Results:
             models=models,
             examples=Examples(pixels["index"], pixels["x"], witness, prediction),
             transfer=Transfer(members, arrays["transfer"]) if "transfer" in arrays else None,
+            inputs=dict(header["inputs"]),
         )
 
 

@@ -63,6 +63,10 @@ def change(
     by_image = after.mean(0) - before.mean(0)
     if same_seeds and _move_together(before, after):
         noise = [_seed_noise(after.astype(float) - before)]
+    elif len(before) == len(after) > 1:
+        # With equally many seeds, pooling holds its level even if the two spreads differ.
+        first, second = _seed_noise(before), _seed_noise(after)
+        noise = [SeedNoise(first.variance + second.variance, first.shared + second.shared, 2 * first.freedom)]
     else:
         noise = [
             _lone_seed_noise(side) if len(side) == 1 and is_trained else _seed_noise(side)

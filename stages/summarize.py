@@ -1,0 +1,38 @@
+"""Gather every model's records into the committed results, and print them."""
+
+import json
+import sys
+
+from withstand.attacks.settings import AttackSettings
+from withstand.data.dataset import Dataset
+from withstand.errors import exit_on_error
+from withstand.paths import AUDITS, METRICS, SPLIT
+from withstand.reporting.collect import collect, read_records
+from withstand.reporting.hashes import hash_on_disk
+from withstand.reporting.settings import ReportSettings
+from withstand.reporting.summary import write_metrics
+from withstand.reporting.tables import printable, results_text
+from withstand.settings import parse, read_params
+
+if __name__ == "__main__":
+    with exit_on_error():
+        params = read_params()
+        attack: AttackSettings = parse(AttackSettings, params.get("attack"), "attack")
+        report: ReportSettings = parse(ReportSettings, params.get("report") or {}, "report")
+        names = [*(params.get("models") or {}), *(params.get("imported") or {})]
+        results = collect(
+            Dataset.load(SPLIT / "test.npz"),
+            {name: read_records(name) for name in names},
+            norm=attack.norm,
+            epsilon=attack.epsilon,
+            epsilons=attack.radii,
+            examples=report.examples,
+            warnings=json.loads((SPLIT / "notes.json").read_bytes())["warnings"],
+        )
+        results.inputs = {(AUDITS / name).as_posix(): hash_on_disk(AUDITS / name) for name in names}
+        write_metrics(results, METRICS)
+        print(results_text(results), flush=True)
+        if report.examples is None and not len(results.examples.index):
+            print("Your images stay out of metrics/ and plots/. To show some, set `report: {examples: 24}`.")
+        for warning in results.warnings():
+            print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -1,0 +1,67 @@
+"""`withstand compare`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from withstand.errors import InputError
+
+HELP = "say whether a branch or experiment made the models better or worse"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 no regression, 1 regression, 2 cannot compare."
+    where = "a git revision, a DVC experiment or 'workspace' (default: %(default)s)"
+    parser.add_argument("base", metavar="BASE", nargs="?", default="HEAD", help=where)
+    parser.add_argument("new", metavar="NEW", nargs="?", default="workspace", help=where)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
+    form.add_argument("--json", action="store_true", help="print JSON, with every lost and won image")
+    parser.add_argument("--epsilon", help="the radius to compare at (default: the headline radius of BASE)")
+    parser.add_argument(
+        "--tolerance",
+        metavar="POINTS",
+        default="0",
+        help="accept a drop unless it is clearly larger than this",
+    )
+    parser.add_argument(
+        "--floor",
+        metavar="[MODEL=]PERCENT",
+        action="append",
+        default=[],
+        help="fail if the worst_case of this model, or of any, is below this in NEW; may be repeated",
+    )
+
+
+def run(arguments: Namespace) -> int:
+    from withstand.comparison import output
+    from withstand.comparison.revisions import find_study
+    from withstand.comparison.runs import read_run
+    from withstand.comparison.verdicts import compare
+
+    epsilon = None if arguments.epsilon is None else _radius(arguments.epsilon)
+    tolerance = _percent(arguments.tolerance, "--tolerance")
+    floors = {
+        model or None: _percent(value, "--floor")
+        for model, _, value in (floor.rpartition("=") for floor in arguments.floor)
+    }
+    root = find_study(Path.cwd())
+    base, new = read_run(root, arguments.base), read_run(root, arguments.new)
+    comparison = compare(base, new, epsilon=epsilon, tolerance=tolerance, floors=floors)
+    show = output.as_json if arguments.json else output.as_markdown if arguments.markdown else output.as_text
+    print(show(comparison))
+    return int(comparison.regression)
+
+
+def _radius(text: str) -> float:
+    from withstand.settings import Number, parse
+
+    return parse(Number, text, "--epsilon")
+
+
+def _percent(text: str, option: str) -> float:
+    try:
+        if 0 <= (value := float(text.removesuffix("%"))) <= 100:
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{option}: {text!r} is not a number from 0 to 100; write it like 2 or 52.5")

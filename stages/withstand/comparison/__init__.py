@@ -1,0 +1,1 @@
+"""Did a change help? Compares the committed results of two revisions."""

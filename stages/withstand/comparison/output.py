@@ -1,0 +1,126 @@
+"""A comparison as terminal text, Markdown or JSON."""
+
+import json
+from dataclasses import asdict
+
+from withstand.comparison.verdicts import Change, Comparison
+from withstand.report.export import Table
+from withstand.reporting.tables import aligned, interval_text, printable, signed, threat_text
+
+VERSION = 1
+SHOWN_IMAGES = 8
+SHOWN_CLASSES = 4
+
+
+def as_text(comparison: Comparison) -> str:
+    tables = [
+        f"{printable(table.caption)}\n{aligned([table.header, *table.rows], table.labels)}"
+        for table in _tables(comparison)
+    ]
+    notes = "\n".join(map(printable, _notes(comparison)))
+    return "\n\n".join(part for part in [*tables, notes, _answer(comparison)] if part)
+
+
+def as_markdown(comparison: Comparison) -> str:
+    # Users' text stands only in table cells, where it is escaped.
+    about = [[_subject(comparison)], *([note] for note in _notes(comparison))]
+    main, *details = _tables(comparison)
+    parts = [
+        f"### {_answer(comparison)}\n",
+        main.markdown(),
+        Table("", ["notes"], about).markdown(),
+        *(f"**{table.caption}**\n\n{table.markdown()}" for table in details),
+    ]
+    return "\n".join(parts).rstrip()
+
+
+def as_json(comparison: Comparison) -> str:
+    content = {"version": VERSION, "regression": comparison.regression, **asdict(comparison)}
+    for change in content["changes"]:
+        points = change.pop("points")
+        change |= {"change": points["mean"], "low": points["low"], "high": points["high"]}
+        change |= {key: round(change[key], 4) + 0.0 for key in ("base", "new", "change", "low", "high")}
+    return json.dumps(content, indent=2, default=str)
+
+
+def _answer(comparison: Comparison) -> str:
+    """Only checked model names and our own words, so it is safe in any format."""
+
+    def named(verdict: str) -> str:
+        metrics: dict[str, list[str]] = {}
+        for change in comparison.changes:
+            if change.verdict == verdict:
+                metrics.setdefault(change.model, []).append(change.metric)
+        return ", ".join(f"{model} ({', '.join(names)})" for model, names in metrics.items())
+
+    parts = ["Regression." if comparison.regression else "No regression."]
+    parts += [
+        f"{verdict.capitalize()}: {names}." for verdict in ("worse", "better") if (names := named(verdict))
+    ]
+    if comparison.below_floor:
+        parts.append("A model is below its floor.")
+    return " ".join(parts if len(parts) > 1 else [*parts, "No change is conclusive."])
+
+
+def _subject(comparison: Comparison) -> str:
+    threat = threat_text(comparison.norm, comparison.epsilon, comparison.units)
+    images = f"{comparison.total} {comparison.part} images"
+    return f"{comparison.base} → {comparison.new}: % correct of {images} at {threat}"
+
+
+def _notes(comparison: Comparison) -> list[str]:
+    notes = [*comparison.below_floor, *comparison.notes]
+    for word, names in (("added", comparison.added), ("removed", comparison.removed)):
+        if names:
+            notes.append(f"models {word}: {', '.join(names)}")
+    if comparison.tolerance:
+        notes.append(f"tolerance: a drop counts only if its interval lies below -{comparison.tolerance:g}")
+    return notes
+
+
+def _tables(comparison: Comparison) -> list[Table]:
+    interval = f"{100 * comparison.level:.3g}% interval"
+    header = ["model", "metric", "verdict", "base", "new", "change", interval, "lost", "won"]
+    tables = [Table(_subject(comparison), header, list(map(_row, comparison.changes)), labels=3)]
+    moved = [
+        [change.model, change.metric, word, text]
+        for change in comparison.changes
+        if change.metric == "worst_case" or change.verdict != "inconclusive"
+        for word, text in _movements(change).items()
+        if text
+    ]
+    if moved:
+        tables.append(Table("Where it changed", ["model", "metric", "what", "which"], moved, labels=4))
+    if comparison.params:
+        rows = [[key, *map(_value, values)] for key, values in comparison.params.items()]
+        tables.append(Table("Params that differ", ["param", "base", "new"], rows, labels=3))
+    return tables
+
+
+def _row(change: Change) -> list[str]:
+    verdict = change.verdict + (f" ({change.reason})" if change.reason else "")
+    numbers = [
+        f"{change.base:.1f}",
+        f"{change.new:.1f}",
+        signed(change.points.mean),
+        interval_text(change.points),
+    ]
+    return [change.model, change.metric, verdict, *numbers, str(len(change.lost)), str(len(change.won))]
+
+
+def _movements(change: Change) -> dict[str, str]:
+    classes = [(one.points, f"{one.name} ({signed(one.points)})") for one in change.classes]
+    return {
+        "images lost": _first(list(map(str, change.lost)), SHOWN_IMAGES),
+        "images won": _first(list(map(str, change.won)), SHOWN_IMAGES),
+        "classes down": _first([text for points, text in classes if points < 0], SHOWN_CLASSES),
+        "classes up": _first([text for points, text in reversed(classes) if points > 0], SHOWN_CLASSES),
+    }
+
+
+def _first(items: list[str], count: int) -> str:
+    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if len(items) > count else "")
+
+
+def _value(value: object) -> str:
+    return "(not set)" if value is None else str(value)

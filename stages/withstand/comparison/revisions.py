@@ -1,0 +1,127 @@
+"""The files of a study in the workspace, at a git revision or in a DVC experiment, with no checkout."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from withstand.errors import InputError
+from withstand.reporting.hashes import files_under
+
+WORKSPACE = "workspace"
+
+
+class Snapshot(Protocol):
+    """Paths are relative to the study's folder, and use `/`."""
+
+    name: str
+
+    def read(self, path: str) -> bytes:
+        """Raises FileNotFoundError where `path` is no file."""
+
+    def files(self, folder: str) -> list[str]:
+        """Every file below `folder`, relative to it."""
+
+
+@dataclass
+class Workspace:
+    name: str
+    root: Path
+
+    def read(self, path: str) -> bytes:
+        if not (self.root / path).is_file():
+            raise FileNotFoundError(path)
+        return (self.root / path).read_bytes()
+
+    def files(self, folder: str) -> list[str]:
+        return files_under(self.root / folder)
+
+
+@dataclass
+class Commit:
+    name: str
+    blobs: dict[str, str]  # path: git's id of its content
+    requests: IO[bytes]  # to and from one `git cat-file --batch`, as a process for each file is slow
+    answers: IO[bytes]
+
+    def read(self, path: str) -> bytes:
+        if path not in self.blobs:
+            raise FileNotFoundError(path)
+        self.requests.write(f"{self.blobs[path]}\n".encode())
+        self.requests.flush()
+        heading = self.answers.readline().split()
+        if len(heading) != 3:
+            raise InputError(f"git does not hold the content of {path} at {self.name}; fetch that revision")
+        return self.answers.read(int(heading[2]) + 1)[:-1]
+
+    def files(self, folder: str) -> list[str]:
+        return [path.removeprefix(f"{folder}/") for path in self.blobs if path.startswith(f"{folder}/")]
+
+
+def find_study(start: Path) -> Path:
+    """The nearest folder at or above `start` that holds a pipeline."""
+    for folder in (start, *start.parents):
+        if (folder / "dvc.yaml").is_file():
+            return folder
+    raise InputError(f"there is no dvc.yaml in {start} or above it; run this inside a study")
+
+
+@contextmanager
+def open_snapshot(root: Path, name: str) -> Iterator[Snapshot]:
+    if name == WORKSPACE:
+        yield Workspace(name, root)
+        return
+    # Run in the study's folder, ls-tree lists only that folder, and relative to it.
+    entries = (
+        entry.split("\t", 1) for entry in _git(root, "ls-tree", "-rz", _resolve(root, name)).split("\0")[:-1]
+    )
+    blobs = {path: about.split()[2] for about, path in entries if about.split()[1] == "blob"}
+    command = ["git", "cat-file", "--batch"]
+    with subprocess.Popen(command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
+        assert git.stdin and git.stdout
+        yield Commit(name, blobs, git.stdin, git.stdout)
+
+
+def _resolve(root: Path, name: str) -> str:
+    if commit := _commit(root, name) or _experiment(root, name):
+        return commit
+    if _commit(root, f"origin/{name}"):
+        raise InputError(f"unknown revision {name!r}; did you mean 'origin/{name}'?")
+    if _git(root, "rev-parse", "--is-shallow-repository") == "true":
+        raise InputError(
+            f"revision {name!r} is not in this shallow clone; fetch it, or the whole history with "
+            "`git fetch --unshallow` (in GitHub Actions, `fetch-depth: 0`)"
+        )
+    if not _commit(root, "HEAD"):
+        raise InputError("this repository has no commit yet; commit a run to compare against")
+    raise InputError(f"unknown revision {name!r}: it is no branch, tag, commit or DVC experiment")
+
+
+def _commit(root: Path, name: str) -> str:
+    return _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+
+
+def _experiment(root: Path, name: str) -> str | None:
+    """DVC keeps an experiment at refs/exps/<2 digits>/<38 digits>/<name>, by the commit it started from."""
+    listed = _git(root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*")
+    commits = {
+        ref: commit for commit, ref in map(str.split, listed.splitlines()) if ref.split("/")[-1] == name
+    }
+    if len(commits) <= 1:
+        return next(iter(commits.values()), None)
+    head = _commit(root, "HEAD")
+    if commit := commits.get(f"refs/exps/{head[:2]}/{head[2:]}/{name}"):
+        return commit
+    raise InputError(f"several experiments are named {name!r}; give one of {', '.join(commits)}")
+
+
+def _git(root: Path, *arguments: str) -> str:
+    """What git prints. Asked to be quiet, it prints nothing for a name that it does not know."""
+    done = subprocess.run(
+        ["git", *arguments], cwd=root, capture_output=True, encoding="utf-8", errors="replace"
+    )
+    if done.returncode and done.stderr and not ("--quiet" in arguments and done.returncode == 1):
+        raise InputError(f"git: {done.stderr.splitlines()[0].removeprefix('fatal: ')}")
+    return done.stdout.removesuffix("\n")

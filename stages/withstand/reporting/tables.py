@@ -1,0 +1,62 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Sequence
+
+from withstand.reporting import stats
+from withstand.reporting.results import ATTACKS, Results
+from withstand.reporting.summary import gains
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters spelled out, so that it cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], labels: int = 1) -> str:
+    """Columns of text. The first `labels` are flush left, and the rest, which hold numbers, flush right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell:{'<' if i < labels else '>'}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
+        for row in cells
+    )
+
+
+def threat_text(norm: str, epsilon: float, units: float | None) -> str:
+    own = f" ({epsilon * units:.3g} of {units:g} in the data's units)" if units else ""
+    return f"{'L∞' if norm == 'linf' else 'L2'} ε = {epsilon:.4g}{own}"
+
+
+def signed(points: float) -> str:
+    return f"{round(points, 1) + 0.0:+.1f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def interval_text(change: stats.Estimate) -> str:
+    return f"[{signed(change.low)}, {signed(change.high)}]"
+
+
+def results_text(results: Results) -> str:
+    """The table that ends a run: accuracies, gains over the baseline, and what was left out."""
+    attacks = [key for key in ATTACKS if any(key in model.attacks for model in results.models.values())]
+    rows = [["model", *attacks, "worst_case 95%"]]
+    notes = []
+    for name, model in results.models.items():
+        found = {attack: stats.accuracy(results.correct(name, attack)) for attack in model.attacks}
+        cells = [_mean_and_spread(found[attack]) if attack in found else "-" for attack in attacks]
+        rows.append([name, *cells, f"{found['worst_case'].low:.1f} to {found['worst_case'].high:.1f}"])
+        if gain := gains(results, name):
+            parts = (
+                f"{key} {signed(gain[key].mean)} {interval_text(gain[key])}"
+                for key in ("worst_case", "clean")
+            )
+            notes.append(f"{name} against {results.baseline}, in points: {', '.join(parts)}")
+        if model.no_proofs:
+            notes.append(f"{name} has no proofs, so worst_case is only an upper bound: {model.no_proofs}")
+    spread = "; mean ± spread over seeds" if any(len(m.seeds) > 1 for m in results.models.values()) else ""
+    threat = threat_text(results.norm, results.epsilon, results.data.units)
+    title = f"% correct of {results.total} {results.data.part} images at {threat}{spread}"
+    return "\n".join([title, aligned(rows), *map(printable, notes)])
+
+
+def _mean_and_spread(estimate: stats.Estimate) -> str:
+    return f"{estimate.mean:.1f}" + ("" if estimate.spread is None else f" ±{estimate.spread:.1f}")
