@@ -19,7 +19,7 @@ class Adapted(nn.Module):
         super().__init__()
         self.preparation, self.model = preparation, model
         self.classes = None if classes is None else list(classes)
-        self.threshold = 0.0
+        self.threshold: float | None = 0.0
         self.order: list[int] | None = None
         self.eval()
 
@@ -41,6 +41,8 @@ class Adapted(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         logits = self.scores(x)
         if logits.shape[1] == 1:
+            if self.threshold is None:
+                raise InputError("the model has one output, a logit or a probability; pass x to load_model")
             logits = torch.cat([torch.zeros_like(logits), logits - self.threshold], 1)
         return logits if self.order is None else logits[:, self.order]
 

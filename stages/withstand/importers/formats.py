@@ -16,6 +16,10 @@ PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"ccopy_reg
 COMPRESSED_STARTS = (b"\x78", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x04\x22\x4d\x18")
 
 
+class IncompleteModel(InputError):
+    """A model reads another file, which is not there."""
+
+
 def _archive_names(path: Path) -> set[str]:
     try:
         with zipfile.ZipFile(path) as archive:

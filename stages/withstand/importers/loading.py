@@ -159,15 +159,19 @@ def _open_python(path: Path, function: str | None, options: ModelOptions, x: Ten
     module = build_model(path, function).float()
     if x is None:
         preparation = Preparation(options, axis=-1 if options.channels == "last" else 1)
-        return Adapted(preparation, module, options.classes or class_names(module))
+        model = Adapted(preparation, module, options.classes or class_names(module))
+        model.threshold = None
+        return model
     x, failures = probes(x), []
     for shape, move_channels in _guesses(tuple(x.shape[1:]), options.channels):
         model = Adapted(Preparation(options, shape, move_channels), module, class_names(module))
         model.preparation(x)
         try:
-            model.scores(x.clone())
+            scores = model.scores(x.clone())
         except Exception as error:
             failures.append(" ".join(str(error).split()))
         else:
+            # A lone logit that never left [0, 1] would give every input the same class.
+            model.threshold = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0.0
             return _finish(model, path, options, x)
     raise InputError(f"{path}:{function} fails on inputs of {show(x.shape[1:])}: {failures[0]}")

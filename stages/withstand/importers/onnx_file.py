@@ -9,13 +9,10 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
 from withstand.errors import InputError
+from withstand.importers.formats import IncompleteModel
 
 MAX_BYTES = 2**30
 MAX_NODES = 20_000
-
-
-class MissingData(InputError):
-    """The file that holds an ONNX model's weights is not beside it."""
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
@@ -42,7 +39,7 @@ def _locate(tensor: onnx.TensorProto, path: Path) -> tuple[Path, int, int]:
     if not file.is_relative_to(folder):
         raise InputError(f"{path} keeps weights in {location!r}, which leads outside its own folder")
     if not file.is_file():
-        raise MissingData(f"{path} keeps its weights in {location!r}, which is not beside it")
+        raise IncompleteModel(f"{path} keeps its weights in {location!r}, which is not beside it")
     size, offset = file.stat().st_size, int(entries.get("offset", 0))
     length = int(entries.get("length", size - offset))
     if min(offset, length) < 0 or offset + length > size:

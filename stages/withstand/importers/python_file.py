@@ -11,12 +11,9 @@ import torch
 from torch import nn
 
 from withstand.errors import InputError
+from withstand.importers.formats import IncompleteModel
 
 MODULE_NAME = "withstand_user_model"
-
-
-class CodeFailed(InputError):
-    """The user's code raised an error while it built the model."""
 
 
 @contextmanager
@@ -57,7 +54,8 @@ def build_model(path: Path, function: str) -> nn.Module:
                 if frame.filename == str(file)
             ]
             place = f"{path}, line {lines[-1]}" if lines else path
-            raise CodeFailed(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
+            kind = IncompleteModel if isinstance(error, OSError | ImportError) else InputError
+            raise kind(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
     if builder is None:
         raise InputError(f"{path} has no function named '{function}'")
     if not isinstance(model, nn.Module):

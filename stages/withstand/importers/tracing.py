@@ -72,7 +72,8 @@ class Tracer(TorchDispatchMode):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        state = (*module.parameters(), *module.buffers())
+        plain = [value for part in module.modules() for value in vars(part).values() if type(value) is Tensor]
+        state = (*module.parameters(), *module.buffers(), *plain)
         self.state = {tensor.untyped_storage().data_ptr() for tensor in state if tensor.numel()}
         self.refusal: NotAChain | None = None
 

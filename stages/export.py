@@ -1,0 +1,31 @@
+"""Write a trained model as ONNX, a file for each seed: `python stages/export.py MODEL`."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from withstand.data.dataset import Dataset
+from withstand.errors import InputError, exit_on_error
+from withstand.importers.exporting import export_onnx
+from withstand.importers.folders import NETWORK, read_members
+from withstand.paths import MODELS, SPLIT, member_file
+
+ONNX = Path("data/onnx")
+
+
+def main(model: str) -> None:
+    if not (MODELS / model / NETWORK).exists():
+        raise InputError(f"{MODELS / model} holds no network; run `dvc repro train@{model}`, or `dvc pull`")
+    x = torch.from_numpy(Dataset.load(SPLIT / "test.npz").x)
+    for seed, network in read_members(MODELS / model / NETWORK):
+        path = member_file(ONNX, model, seed, "onnx")
+        export_onnx(network, path, x)
+        print(path)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    with exit_on_error():
+        main(parser.parse_args().model)
