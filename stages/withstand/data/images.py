@@ -70,7 +70,7 @@ def _files(folder: Path) -> list[Path]:
 
 def _read_all(files: list[Path], notes: list[str]) -> Array:
     """[N, C, H, W]. Among colour images, grey ones become colour."""
-    x = np.empty(0)
+    x: Array = np.empty(0)
     transparent = []
     for index, path in enumerate(files):
         pixels, opaque = _read(path)

@@ -46,9 +46,15 @@ def _name_labels(part: Part) -> tuple[list[str], Array]:
             f"{part.path} has {len(values):,} different labels; the limit is {MAX_CLASSES:,} classes. "
             "Are these the labels?"
         )
+    values = values if part.vocabulary is None else part.vocabulary[values]
     names = [class_name(v.decode(errors="replace") if isinstance(v, bytes) else str(v)) for v in values]
     text = [name for name in names if not NUMBER.fullmatch(name)]
     among_numbers = len(text) < len(names) and all(name.lower() in MISSING_AMONG_NUMBERS for name in text)
+    if len(text) == 1 and len(names) > 2 and names[inverse[0]] in text and (inverse == inverse[0]).sum() == 1:
+        raise InputError(
+            f"{part.where(0)}: the label is {text[0]!r}, but all the others are numbers; "
+            "if this row is a header, give that name as the label column"
+        )
     spellings: dict[str, str] = {}
     for name, row in sorted(zip(names, first, strict=True), key=lambda pair: pair[1]):
         if name.lower() in MISSING or (among_numbers and name in text):
@@ -73,14 +79,14 @@ def _one_for_each_example(part: Part) -> Array:
         raise InputError(f"{part.path} holds no examples")
     if labels.ndim == 2 and 1 in labels.shape and not _one_hot(labels).all():
         labels = labels.ravel()
-    if labels.ndim > 2 or labels.dtype.kind not in "biufSUO":
+    if labels.ndim > 2 or labels.dtype.kind not in "biufSU":
         raise InputError(
             f"{part.path}: labels of shape {labels.shape} and type {labels.dtype} are not classes"
         )
     if labels.ndim == 2:
         if not (one_hot := _one_hot(labels)).all():
             raise InputError(
-                f"{part.where(one_hot.argmin())}: the label is not one-hot; an example has exactly one class"
+                f"{part.where(int(one_hot.argmin()))}: the label is not one-hot; an example has exactly one class"
             )
         part.classes = [str(number) for number in range(labels.shape[1])]
         return labels.argmax(1)

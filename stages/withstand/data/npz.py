@@ -40,7 +40,7 @@ def array_names(path: Path) -> list[str]:
 
 def is_saved_dataset(path: Path) -> bool:
     """Was it written by `Dataset.save`, as the digits and the parts of a split are?"""
-    if path.suffix != ".npz" or not path.is_file() or HEADER not in array_names(path):
+    if not path.is_file() or not zipfile.is_zipfile(path) or HEADER not in array_names(path):
         return False
     for name in ("x", "y", HEADER):
         _check(path, name)

@@ -35,6 +35,7 @@ class Part:
     position: Callable[[int], str] = "index {}".format  # where the user finds an example in `path`
     columns: list[str] | None = None  # from a table's header
     classes: list[str] = field(default_factory=list)  # named by the data, even if no label here uses them
+    vocabulary: Array | None = None  # if set, `labels` are indices into it
     warnings: list[str] = field(default_factory=list)
 
     def where(self, index: int) -> str:
@@ -94,8 +95,10 @@ def read_unpacked(path: Path) -> bytes:
     too_large = InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes unpacked; use a subset")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise too_large
-    with path.open("rb") as file:
-        if file.peek(2)[:2] != b"\x1f\x8b":
+    with path.open("rb", buffering=0) as file:
+        packed = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        if not packed:
             return file.read()
         try:
             with gzip.open(file) as stream:

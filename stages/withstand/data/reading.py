@@ -67,16 +67,21 @@ def _read(path: Path, layout: Layout, advice: Advice, limit: int | None = None) 
         name: Dataset(inputs[name], part.labels, classes, units, warnings=part.warnings)
         for name, part in parts.items()
     }
-    for data in datasets.values():
-        if len(datasets) == 1 and len(data) == 1797 and data.fingerprint() == DIGITS:
-            data.source = "digits"
-    return datasets
+    return datasets if len(datasets) > 1 else {name: _recognise(data) for name, data in datasets.items()}
 
 
 def _read_saved(path: Path, layout: Layout, advice: Advice) -> Dataset:
     data = Dataset.load(path)
     if not len(data):
         raise InputError(f"{path} holds no examples")
+    labelled = data.y.shape == data.x.shape[:1] and np.isin(data.y, np.arange(len(data.classes))).all()
+    if not (labelled and data.x.dtype == np.float32 and 0 <= data.x.min() <= data.x.max() <= 1):
+        raise InputError(f"{path} was changed after withstand wrote it; save x and y alone, in a new file")
     if layout.range not in (None, (0, 1), (0, data.units)):
         raise InputError(f"{path} records its own scale; remove {advice.name('range')}")
-    return replace(data, source="digits" if data.fingerprint() == DIGITS else data.source)
+    return _recognise(data)
+
+
+def _recognise(data: Dataset) -> Dataset:
+    """Only the digits are known to be public, and neither a file's name nor its header can vouch for that."""
+    return replace(data, source="digits" if len(data) == 1797 and data.fingerprint() == DIGITS else "user")

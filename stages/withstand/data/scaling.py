@@ -11,7 +11,7 @@ from withstand.errors import InputError
 
 ROUNDING = 1e-5  # share of its range by which a value may overshoot
 DIM = 63  # 8-bit data that stays this low was probably never on the 0-255 scale
-CHUNK = 2**20  # values scaled at a time, in float64
+CHUNK = 2**16  # values scaled at a time, in float64
 
 
 def scale(parts: dict[str, Part], layout: Layout, advice: Advice) -> tuple[dict[str, Array], float | None]:
@@ -115,8 +115,9 @@ def _rescale(part: Part, x: Array, low: Array, high: Array, advice: Advice) -> A
     for start in range(0, len(x), rows):
         chunk = x[start : start + rows] - low
         chunk /= high - low
-        if chunk.min() < -ROUNDING or chunk.max() > 1 + ROUNDING:
-            row, *place = np.argwhere((chunk < -ROUNDING) | (chunk > 1 + ROUNDING))[0]
+        overshoot = max(-chunk.min(), chunk.max() - 1)
+        if overshoot > ROUNDING:
+            row, *place = np.argwhere(np.maximum(-chunk, chunk - 1) > ROUNDING)[0]
             feature = place[0] if len(low) > 1 else 0
             seen = x[:, feature] if len(low) > 1 else x
             column = f", column {part.columns[place[0]]!r}" if part.columns else ""
@@ -125,7 +126,7 @@ def _rescale(part: Part, x: Array, low: Array, high: Array, advice: Advice) -> A
                 f"{advice.name('range')} [{_exact(low[feature])}, {_exact(high[feature])}]; "
                 f"the values run from {_exact(seen.min())} to {_exact(seen.max())}"
             )
-        chunk.clip(0, 1, out=scaled[start : start + rows])
+        scaled[start : start + rows] = chunk.clip(0, 1) if overshoot > 0 else chunk
     if x.dtype.kind == "f" and (high - low).min() > 16 and 0 <= x.min() < x.max() <= 1:
         part.warnings.append(f"{part.path} is in [0, 1] already, and {advice.name('range')} scaled it again")
     return scaled

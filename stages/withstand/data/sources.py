@@ -6,6 +6,7 @@ from withstand.data.idx import NAME as IDX_NAME
 from withstand.data.idx import read_idx_folder
 from withstand.data.npz import read_npz, refuse_pickle
 from withstand.data.parts import Advice, Part, listed, part_named, visible
+from withstand.data.tables import read_table
 from withstand.errors import InputError
 
 PICKLES = {".pkl", ".pickle", ".joblib", ".pt", ".pth"}
@@ -48,8 +49,6 @@ def _read_file(path: Path, label: str | None, advice: Advice) -> dict[str, Part]
         raise InputError(f"{path} holds one array; save inputs and labels with numpy.savez(FILE, x=x, y=y)")
     if IDX_NAME.fullmatch(path.name):
         raise InputError(f"{path} is one IDX file; name the folder that holds it and its partner")
-    from withstand.data.tables import read_table  # pandas is slow to load
-
     return {"all": read_table(path, label, advice)}
 
 

@@ -12,13 +12,14 @@ from pathlib import Path
 from withstand.data.parts import NUMBER, Advice, check_size, listed
 from withstand.errors import InputError
 
-SAMPLE = 50  # rows
+SAMPLE = 20  # rows
 LABEL_NAMES = {"label", "labels", "class", "target", "class_label"}
 ROW_NUMBER_NAMES = {"", "unnamed: 0", "id", "index"}
 COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+LETTER = re.compile(r"[^\W\d]")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
-Row = tuple[int, list[str]]  # the line on which it ends, and its cells
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 
 @dataclass
@@ -38,12 +39,20 @@ class Table:
     def text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig")
 
+    def body(self) -> io.TextIOWrapper:
+        text = self.text()
+        for _ in range(self.header_line):
+            text.readline()
+        return text
+
     def rows(self) -> Iterator[Row]:
         """The rows below the header that hold anything."""
-        reader = csv.reader(self.text(), delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(self.body(), delimiter=self.separator, skipinitialspace=True)
+        line = start = self.header_line + 1
         for cells in reader:
-            if reader.line_num > self.header_line and any(cells := [cell.strip() for cell in cells]):
-                yield reader.line_num, cells
+            if any(cells := list(map(str.strip, cells))):
+                yield line, cells
+            line = start + reader.line_num
 
     def column(self, index: int) -> str:
         return f"column {self.names[index]!r}" if self.names and self.names[index] else f"column {index + 1}"
@@ -52,7 +61,8 @@ class Table:
         """A row may have more or fewer empty cells at its end, outside the columns in use."""
         needed = max(set(range(self.width)).difference(self.unused)) + 1 if len(cells) != self.width else 0
         if len(cells) < needed or any(cells[self.width :]):
-            raise InputError(f"{self.path}, line {line} has {len(cells)} cells, but the table has {needed}")
+            found = f"{len(cells)} cells" if cells[1:] else f"only {cells[0][:40]!r}"
+            raise InputError(f"{self.path}, line {line} has {found}, but the table has {needed} columns")
 
 
 def survey(path: Path, content: bytes, label: str | None, advice: Advice) -> Table:
@@ -65,15 +75,13 @@ def survey(path: Path, content: bytes, label: str | None, advice: Advice) -> Tab
     if not (rows := [row for row in rows if row[0] > table.header_line]):
         raise InputError(f"{path} has a header but no rows of data")
     table.width = len(table.names) if table.names else _usual([len(cells) for _, cells in rows])
-    if table.names and table.names[0] and all(len(c) == table.width + 1 and c[-1] for _, c in rows):
-        # R's write.table gives the column of row names no cell in the header.
-        raise InputError(f"{path}, line {table.header_line}: the header has one cell fewer than the rows")
     names = table.names or [""] * table.width
-    filled = {index for _, cells in rows for index, cell in enumerate(cells) if cell}
-    table.unused = [index for index, name in enumerate(names) if not name and index not in filled]
+    columns = itertools.zip_longest(names, *(cells for _, cells in rows))
+    filled = list(map(any, columns))[: table.width]
+    table.unused = [index for index, used in enumerate(filled) if not used]
     for row in rows:
         table.check_width(*row)
-    used = [index for index, name in enumerate(names) if name or index in filled]
+    used = [index for index, used in enumerate(filled) if used]
     if table.names and names[used[0]].casefold() in ROW_NUMBER_NAMES - {(label or "-").casefold()}:
         first = [cells[used[0]] for _, cells in rows]
         if len(set(first)) == len(first):
@@ -82,7 +90,7 @@ def survey(path: Path, content: bytes, label: str | None, advice: Advice) -> Tab
         raise InputError(f"{path} has one column; separate features and label by commas, semicolons or tabs")
     table.label = _label_column(table, used, label, advice)
     table.features = [index for index in used if index != table.label]
-    commas = [cell for _, cells in rows for cell in cells if "," in cell and COMMA_NUMBER.fullmatch(cell)]
+    commas = (cell for _, cells in rows for cell in cells if "," in cell and COMMA_NUMBER.fullmatch(cell))
     # 1,234 alone could be either number, and is refused later.
     if table.separator != "," and not all(map(THOUSANDS.fullmatch, commas)):
         table.decimal = ","
@@ -107,28 +115,30 @@ def _is_number(cell: str) -> bool:
 
 def _find_header(table: Table, rows: list[Row], label: str | None) -> None:
     """A header is mostly text, names the label, or numbers the columns. A title above it is passed over."""
-    width = _usual([sum(map(bool, cells)) for _, cells in rows[::-1]])
+    width = _usual([len(cells) - cells.count("") for _, cells in rows[::-1]])
     label_names = LABEL_NAMES | {"y"} | ({label.casefold()} if label and not _is_number(label) else set())
     for line, cells in rows:
         filled = [cell for cell in cells if cell]
         numbers = [cell for cell in filled if _is_number(cell)]
-        if cells[0].startswith("#") and len(cells) == width and not numbers:  # as numpy.savetxt writes it
-            cells = [cells[0].lstrip("# "), *cells[1:]]
+        below = next((other for at, other in rows if at > line), [""])
+        if cells[0].startswith("#") and len(cells) >= width and not numbers and not below[0].startswith("#"):
+            # As numpy.savetxt writes a header.
+            cells = [cells[0].lstrip("# "), *cells[1:]][cells[0] == "#" and table.separator == " " :]
         elif not _is_number(filled[0]) and (len(filled) <= min(2, width - 1) or filled[0].startswith("#")):
             continue
-        counts = len(numbers) > 3 and numbers[0] in ("0", "1")
-        counts = counts and numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
+        later = (cell for at, other in rows if at > line for cell in other)
+        counts = len(numbers) > 3 and numbers == [str(number) for number in range(len(numbers))]
+        counts = counts and set(filled).difference(numbers).isdisjoint(later)  # text that recurs is a label
         # "y" is also a letter and a yes, so it names a column only above a number.
-        below = next((other for at, other in rows if at > line), [])
         named = any(
             cell.casefold() in label_names and (cell.casefold() != "y" or _is_number(under))
             for cell, under in itertools.zip_longest(cells, below, fillvalue="")
         )
         # Cells such as "12%" are faulty data, not names.
-        text = sum(bool(re.search(r"[^\W\d]", cell)) and not _is_number(cell) for cell in filled)
+        text = sum(map(bool, map(LETTER.search, filled))) - sum(map(bool, map(LETTER.search, numbers)))
         if counts or named or 2 * text > len(filled):
-            table.header_line, table.names = line, cells
-            if len(numbers) == len(filled):
+            table.header_line, table.names = line + "".join(cells).count("\n"), cells
+            if counts and not named:
                 table.warnings.append(f"{table.path}: line {line} counts the columns, so it is the header")
         return
 

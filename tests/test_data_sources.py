@@ -1,0 +1,217 @@
+import gzip
+import pickle
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from withstand.data import dataset
+from withstand.data.dataset import Dataset
+from withstand.data.reading import read_for_audit, read_for_study
+from withstand.data.settings import DataSettings
+from withstand.errors import InputError
+
+COLOUR = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), np.uint8)
+GREY = COLOUR[..., 0]
+Y = np.array([0, 1, 2, 0, 1, 2])
+
+
+def study(path, **options):
+    return read_for_study(DataSettings(path=str(path), **options))
+
+
+def assert_pixels(data, expected):
+    assert data.x.dtype == np.float32
+    np.testing.assert_array_equal(data.x, expected.astype(np.float32) / 255)
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def write(**arrays):
+        np.savez_compressed(tmp_path / "data.npz", **arrays)
+        return tmp_path / "data.npz"
+
+    return write
+
+
+def write_idx(path, array):
+    content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype("u1").tobytes()
+    path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+
+
+def write_images(folder, images, names=("ant", "bee", "cow")):
+    for index, pixels in enumerate(images):
+        (folder / names[index % 3]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / names[index % 3] / f"{index}.png")
+
+
+@pytest.mark.parametrize(
+    ("x", "shape", "expected"),
+    [
+        (GREY, None, GREY[:, None]),
+        (GREY[..., None], None, GREY[:, None]),
+        (GREY.reshape(6, -1), [5, 7], GREY[:, None]),
+        (COLOUR, None, np.moveaxis(COLOUR, 3, 1)),
+        (np.moveaxis(COLOUR, 3, 1), None, np.moveaxis(COLOUR, 3, 1)),
+        (COLOUR.reshape(6, -1), [5, 7, 3], np.moveaxis(COLOUR, 3, 1)),
+        (np.moveaxis(COLOUR, 3, 1).reshape(6, -1), [3, 5, 7], np.moveaxis(COLOUR, 3, 1)),
+    ],
+)
+def test_8_bit_images_come_out_channels_first(npz, x, shape, expected):
+    data = read_for_audit(npz(x=x, y=Y), shape=shape)
+    assert_pixels(data, expected)
+    assert (data.units, data.source) == (255, "user")
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        (Y[:, None], "012"),
+        (Y[None], "012"),
+        (np.eye(3)[Y], "012"),
+        (np.eye(4, dtype=bool)[Y], "0123"),
+        (Y.astype("f4"), "012"),
+        (Y + 1, "123"),
+        (np.array(list("abc"))[Y], "abc"),
+        (np.array([b"a", b"b", b"c"])[Y], "abc"),
+    ],
+)
+def test_labels_in_any_form(npz, y, classes):
+    data = read_for_audit(npz(x=GREY, y=y))
+    assert (data.y.tolist(), data.classes) == (Y.tolist(), list(classes))
+
+
+def test_a_keras_division_is_kept_and_the_audit_takes_its_test_part(npz):
+    path = npz(x_train=GREY[:4], y_train=Y[:4], X_test=GREY[4:], Y_test=Y[4:])
+    assert_pixels(study(path)["train"], GREY[:4, None])
+    data = read_for_audit(path)
+    assert_pixels(data, GREY[4:, None])
+    assert (data.y.tolist(), data.classes) == ([1, 2], ["0", "1", "2"])
+
+
+def test_dim_8_bit_data_gets_a_warning(npz):
+    assert "--range 0 15" in read_for_audit(npz(x=GREY // 16, y=Y)).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": GREY.astype(float), "y": Y}, "--range"),
+        ({"x": GREY.reshape(6, -1) // 16, "y": Y}, "--range 0 15"),
+        ({"x": np.where(Y == 2, np.nan, 0), "y": Y}, r"x\[2\]: a value is NaN"),
+        ({"x": GREY, "y": np.where(Y == 1, np.nan, Y)}, r"x\[1\]: the label is missing"),
+        ({"x": GREY, "y": Y[:5]}, "6 inputs but 5 labels"),
+        ({"x": GREY, "y": np.full((6, 2), 0.5)}, "not one-hot"),
+        ({"x": GREY, "y": Y.astype(object)}, "pickled objects.*astype"),
+        ({"x": GREY[:0], "y": Y[:0]}, "no examples"),
+        ({"a": GREY, "b": Y}, "holds 'a', 'b'; it needs x and y"),
+    ],
+)
+def test_a_faulty_archive_is_named(npz, arrays, message):
+    with pytest.raises(InputError, match=message):
+        read_for_audit(npz(**arrays))
+
+
+def test_an_array_past_the_limit_is_refused_by_its_header(npz):
+    path = npz(y=Y)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("x.npy", "w") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (10**7, 28, 28)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(InputError, match="7,840,000,000 values; the limit"):
+        read_for_audit(path)
+
+
+def test_a_pickle_is_refused_whatever_its_name(tmp_path):
+    for name in ("data.pkl", "data.npz", "data_batch_1"):
+        (tmp_path / name).write_bytes(pickle.dumps({"x": GREY}))
+        with pytest.raises(InputError, match=r"pickle.*numpy\.savez"):
+            read_for_audit(tmp_path / name)
+
+
+def test_a_saved_dataset_keeps_its_scale_and_refuses_a_newer_format(tmp_path, monkeypatch):
+    path, data = tmp_path / "saved.npz", Dataset((GREY[:, None] / 255).astype("f4"), Y, ["u", "v", "w"], 255)
+    data.save(path)
+    again = read_for_audit(path, range=[0, 255])
+    assert (again.fingerprint(), again.units) == (data.fingerprint(), 255)
+    with pytest.raises(InputError, match="records its own scale"):
+        read_for_audit(path, range=[0, 16])
+    monkeypatch.setattr(dataset, "FORMAT", 0)
+    with pytest.raises(InputError, match="has format 1"):
+        Dataset.load(path)
+
+
+def test_idx_files_among_other_files(tmp_path):
+    (tmp_path / "train.csv").write_text("not the data")
+    write_idx(tmp_path / "t10k-images-idx3-ubyte.gz", GREY[4:])
+    with pytest.raises(InputError, match="no file of labels"):
+        read_for_audit(tmp_path)
+    write_idx(tmp_path / "t10k-labels-idx1-ubyte.gz", Y[4:])
+    assert_pixels(read_for_audit(tmp_path), GREY[4:, None])
+    write_idx(tmp_path / "train-images.idx3-ubyte", GREY[:4])
+    write_idx(tmp_path / "train-labels.idx1-ubyte", Y[:4])
+    parts = study(tmp_path)
+    assert_pixels(parts["train"], GREY[:4, None])
+    assert parts["test"].y.tolist() == [1, 2]
+    cut = tmp_path / "train-images.idx3-ubyte"
+    cut.write_bytes(cut.read_bytes()[:-1])
+    with pytest.raises(InputError, match=r"train-images\.idx3-ubyte is damaged"):
+        study(tmp_path)
+
+
+def test_class_folders_in_order_or_in_turn(tmp_path):
+    write_images(tmp_path, COLOUR, ("bus", "car", "train"))
+    (tmp_path / "bus/.DS_Store").touch()
+    (tmp_path / "bus/Thumbs.db").touch()
+    data = read_for_audit(tmp_path)
+    assert_pixels(data, np.moveaxis(COLOUR, 3, 1)[[0, 3, 1, 4, 2, 5]])
+    assert (data.y.tolist(), data.classes, data.warnings) == ([0, 0, 1, 1, 2, 2], ["bus", "car", "train"], [])
+    assert read_for_audit(tmp_path, limit=4).y.tolist() == [0, 1, 2, 0]
+    assert read_for_audit(tmp_path, limit=1).classes == data.classes
+
+
+def test_train_and_test_folders(tmp_path):
+    write_images(tmp_path / "train", GREY, ("2", "9", "10"))
+    write_images(tmp_path / "Test", GREY[:1], ("10",))
+    parts = study(tmp_path)
+    assert parts["train"].classes == ["2", "9", "10"]
+    assert (len(parts["train"]), parts["test"].y.tolist()) == (6, [2])
+
+
+def test_train_and_test_tables_must_agree(tmp_path):
+    (tmp_path / "pets_train.csv").write_text("a,b,label\n0,1,x\n1,0,z\n")
+    (tmp_path / "pets_test.csv").write_text("label,a,b\nz,0.5,0\n")
+    assert study(tmp_path)["test"].x.tolist() == [[0.5, 0]]
+    (tmp_path / "pets_test.csv").write_text("b,a,label\n0,0.5,z\n")
+    with pytest.raises(InputError, match="same columns"):
+        study(tmp_path)
+
+
+def test_image_modes(tmp_path):
+    write_images(tmp_path, GREY[:3])
+    Image.fromarray(GREY[1]).convert("P").save(tmp_path / "bee/1.png")
+    Image.fromarray(GREY[2]).convert("LA").save(tmp_path / "cow/2.png")
+    assert_pixels(read_for_audit(tmp_path), GREY[:3, None])
+    Image.fromarray(COLOUR[1]).convert("RGBA").save(tmp_path / "bee/1.png")
+    assert_pixels(
+        read_for_audit(tmp_path), np.array([[GREY[0]] * 3, np.moveaxis(COLOUR[1], 2, 0), [GREY[2]] * 3])
+    )
+    write_images(tmp_path, GREY[:3].astype("u2") * 257)
+    with pytest.raises(InputError, match="--range"):
+        read_for_audit(tmp_path)
+    assert_pixels(read_for_audit(tmp_path, range=[0, 65535]), GREY[:3, None])
+
+
+def test_a_faulty_image_is_named(tmp_path):
+    write_images(tmp_path, GREY)
+    faulty = tmp_path / "bee/4.png"
+    faulty.write_bytes(faulty.read_bytes()[:60])
+    with pytest.raises(InputError, match=r"4\.png is not a readable image"):
+        read_for_audit(tmp_path)
+    Image.fromarray(GREY[0].T).save(faulty)
+    with pytest.raises(InputError, match=r"4\.png is 5x7 pixels, but .* is 7x5"):
+        read_for_audit(tmp_path)
+    Image.new("1", (2000, 2000)).save(faulty)
+    with pytest.raises(InputError, match=r"4\.png: an example has 4,000,000 values"):
+        read_for_audit(tmp_path)
