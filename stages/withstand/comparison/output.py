@@ -31,7 +31,7 @@ def as_markdown(comparison: Comparison) -> str:
         Table("", ["notes"], about).markdown(),
         *(f"**{table.caption}**\n\n{table.markdown()}" for table in details),
     ]
-    return "\n".join(parts).rstrip()
+    return "\n".join(map(printable, "\n".join(parts).rstrip().split("\n")))
 
 
 def as_json(comparison: Comparison) -> str:

@@ -87,6 +87,8 @@ def open_snapshot(root: Path, name: str) -> Iterator[Snapshot]:
 def _resolve(root: Path, name: str) -> str:
     if commit := _commit(root, name) or _experiment(root, name):
         return commit
+    if ".." in name:
+        raise InputError(f"{name!r} is a range; give BASE and NEW as two arguments")
     if _commit(root, f"origin/{name}"):
         raise InputError(f"unknown revision {name!r}; did you mean 'origin/{name}'?")
     if _git(root, "rev-parse", "--is-shallow-repository") == "true":
@@ -100,7 +102,8 @@ def _resolve(root: Path, name: str) -> str:
 
 
 def _commit(root: Path, name: str) -> str:
-    return _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    found = _git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return found if found.isalnum() else ""  # git answers a range with ^ and several lines
 
 
 def _experiment(root: Path, name: str) -> str | None:

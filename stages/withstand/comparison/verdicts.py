@@ -204,13 +204,12 @@ def _judge(
 
 
 def _by_class(results: Results, gained: Array, lost: Array, won: Array) -> list[ClassChange]:
-    changes = []
-    for label in np.unique(results.labels):
-        member = results.labels == label
-        points = round(100 * float(gained[member].mean()), 6)
-        if points or lost[member].any() or won[member].any():
-            counts = int(lost[member].sum()), int(won[member].sum())
-            changes.append(ClassChange(results.data.classes[label], points, *counts))
+    sizes, sums, lost, won = (np.bincount(results.labels, weights) for weights in (None, gained, lost, won))
+    points = np.round(100 * sums / np.maximum(sizes, 1), 4) + 0.0
+    changes = [
+        ClassChange(results.data.classes[label], float(points[label]), int(lost[label]), int(won[label]))
+        for label in np.flatnonzero(abs(points) + lost + won)
+    ]
     return sorted(changes, key=lambda change: change.points)
 
 

@@ -21,6 +21,7 @@ from withstand.records import Array
 VERSION = 1
 ATTACKS = ("clean", "fgsm", "pgd", "worst_case", "proved")
 COLUMNS = ("model", "seed", "norm", "epsilon", "attack", "correct", "total")
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError, BadZipFile, zlib.error)
 Member = tuple[str, int | None]  # one network: its model's name and its seed
 
 
@@ -207,15 +208,7 @@ class Results:
             raise
         except FileNotFoundError:
             raise InputError(f"no results: {place}/{name} is missing; `dvc repro` writes it") from None
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            EOFError,
-            BadZipFile,
-            zlib.error,
-        ) as error:
+        except DAMAGE as error:
             detail = f" ({error})" if name.endswith(".json") and isinstance(error, ValueError) else ""
             raise InputError(f"{place}/{name} is corrupt{detail}; `dvc repro` writes it anew") from None
         return results
