@@ -86,7 +86,7 @@ def _one_for_each_example(part: Part) -> Array:
     if labels.ndim == 2:
         if not (one_hot := _one_hot(labels)).all():
             raise InputError(
-                f"{part.where(int(one_hot.argmin()))}: the label is not one-hot; an example has exactly one class"
+                f"{part.where(int(one_hot.argmin()))}: the label is not one-hot, with a single 1"
             )
         part.classes = [str(number) for number in range(labels.shape[1])]
         return labels.argmax(1)
