@@ -1,0 +1,1 @@
+"""Starting and upgrading a study."""

@@ -1,0 +1,109 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from withstand.cli.main import main
+from withstand.errors import InputError
+from withstand.study.install import MANIFEST, install
+
+ROOT = Path(__file__).parents[1]
+OLD = {
+    "params.yaml": b"old\n",
+    "stages/a.py": b"old\n",
+    "stages/gone.py": b"old\n",
+    "stages/mine.py": b"old\n",
+}
+NEW = {"params.yaml": b"new\n", "stages/a.py": b"new\n", "stages/b.py": b"new\n"}
+
+
+def contents(folder):
+    files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    return {name: path.read_bytes() for name, path in files.items() if not name.startswith(".git/")}
+
+
+def init(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["init", *map(str, arguments)])
+    return stop.value.code
+
+
+def test_a_study_is_a_dvc_project_with_this_repositorys_pipeline(tmp_path):
+    from dvc.repo import Repo
+
+    study = tmp_path / "my study"
+    assert init(study) == 0
+    files = contents(study)
+    for name in ("dvc.yaml", "params.yaml", "stages/split.py", "stages/withstand/data/reading.py"):
+        assert files[name] == (ROOT / name).read_bytes()
+    assert not [name for name in files if "__pycache__" in name or name.startswith(("metrics", "data"))]
+    with Repo(str(study)) as repo:
+        assert Path(repo.scm.root_dir) == study
+        assert (repo.config["core"]["analytics"], repo.config["core"]["check_update"]) == (False, False)
+        assert "split" in [stage.addressing for stage in repo.index.stages]
+
+
+def test_no_file_is_overwritten(tmp_path, capsys):
+    (tmp_path / "params.yaml").write_text("mine")
+    assert init(tmp_path) == 0
+    assert "\n  params.yaml\n" in capsys.readouterr().out
+    before = contents(tmp_path)
+    assert init(tmp_path) == init(tmp_path, "--upgrade") == 0
+    assert contents(tmp_path) == before
+    assert before["params.yaml"] == b"mine"
+
+
+def test_an_upgrade_replaces_only_unedited_copies(tmp_path):
+    install(tmp_path, OLD)
+    (tmp_path / "params.yaml").write_bytes(b"edited\n")
+    (tmp_path / "stages/mine.py").write_bytes(b"edited\n")
+    (tmp_path / "stages/a.py").write_bytes(b"old\r\n")
+    assert install(tmp_path, NEW).outdated == ["stages/a.py", "stages/gone.py"]
+    assert (tmp_path / "stages/a.py").read_bytes() == b"old\r\n"
+    changes = install(tmp_path, NEW, upgrade=True)
+    assert (changes.replaced, changes.removed) == (["stages/a.py"], ["stages/gone.py"])
+    assert changes.edited == ["params.yaml", "stages/mine.py"]
+    files = contents(tmp_path)
+    del files[MANIFEST]
+    assert files == NEW | {"params.yaml": b"edited\n", "stages/mine.py": b"edited\n"}
+    (tmp_path / "params.yaml").write_bytes(b"old\n")  # the edit is undone
+    assert install(tmp_path, NEW, upgrade=True).replaced == ["params.yaml"]
+
+
+def test_an_upgrade_changes_nothing_outside_the_study(tmp_path):
+    study, outside = tmp_path / "study", tmp_path / "outside"
+    install(study, OLD)
+    (study / "stages").rename(outside)
+    (study / "stages").symlink_to(outside)
+    install(study, {"stages/a.py": b"new\n"}, upgrade=True)
+    assert contents(outside) == dict.fromkeys(("a.py", "gone.py", "mine.py"), b"old\n")
+
+
+@pytest.mark.parametrize(
+    ("manifest", "message"),
+    [(None, "no study to upgrade"), ("<<<<<<<", "damaged"), (json.dumps({"format": 2}), "has format 2")],
+)
+def test_an_upgrade_needs_a_manifest_that_it_can_read(tmp_path, manifest, message):
+    if manifest:
+        (tmp_path / MANIFEST).write_text(manifest)
+    with pytest.raises(InputError, match=message):
+        install(tmp_path, NEW, upgrade=True)
+    assert not (tmp_path / "params.yaml").exists()
+
+
+def test_a_wheel_built_from_the_sdist_starts_the_same_study(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        names = wheel.namelist()
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"withstand"}
+    assert sum(name.endswith("data/dataset.py") for name in names) == 1
+    command = [sys.executable, "-S", "-m", "withstand.cli.main", "init", "from-wheel"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, check=True)
+    init(tmp_path / "from-checkout")
+    assert contents(tmp_path / "from-wheel") == contents(tmp_path / "from-checkout")
