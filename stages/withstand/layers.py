@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_input
 
 Pullback = Callable[[Tensor], Tensor]
 
@@ -112,7 +113,7 @@ class Conv(Affine):
         if weight.ndim == 5:
             return torch.stack([self._transpose(*pair) for pair in zip(rows, weight, strict=True)])
         images = rows.reshape(-1, *self.output_shape)
-        images = nn.grad.conv2d_input((len(images), *self.shape), weight, images, **self.options)
+        images = conv2d_input((len(images), *self.shape), weight, images, **self.options)
         return images.reshape(*rows.shape[:-1], math.prod(self.shape))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -65,6 +65,12 @@ class Network(nn.Module):
         ]
         return type(self)(self.input_shape, layers, self.classes)
 
+    @property
+    def stack_size(self) -> int | None:
+        """How many seeds a stack holds; None for a single network."""
+        biases = [layer.bias for layer in self.layers if isinstance(layer, Linear | Conv)]
+        return len(biases[0]) if biases and biases[0].ndim == 2 else None
+
     def member(self, index: int) -> Self:
         """One seed's network out of a stack."""
         return self.map_weights(lambda stack: stack[index].clone())

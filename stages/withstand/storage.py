@@ -1,8 +1,10 @@
 """A network in a safetensors file, with its layers described in the file's metadata."""
 
 import json
+import math
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
@@ -11,6 +13,7 @@ from withstand.layers import Conv, Linear, MaxPool, Mix, ReLU, Scale
 from withstand.network import Network
 
 FORMAT_VERSION = 1
+MAX_FEATURES = 2**26
 LAYERS = {kind.__name__: kind for kind in (Linear, Conv, Scale, Mix, MaxPool, ReLU)}
 
 
@@ -26,6 +29,13 @@ def save_network(network: Network, path: Path) -> None:
     save_file(tensors, path, metadata={"withstand": json.dumps(description)})
 
 
+def _try_out(network: Network) -> None:
+    """Run one input through it, which fails unless the layers fit each other."""
+    if (features := math.prod(network.input_shape)) > MAX_FEATURES:
+        raise ValueError("the input is too large")
+    network.logits(torch.zeros(network.stack_size or 1, 1, features))
+
+
 def load_network(path: Path) -> Network:
     try:
         with safe_open(path, "pt") as file:
@@ -38,6 +48,10 @@ def load_network(path: Path) -> Network:
             prefix = f"{index}."
             own = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
             layers.append(LAYERS[kind](**own, **arguments))
-        return Network(description["input_shape"], layers, description["classes"])
-    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
+        network = Network(description["input_shape"], layers, description["classes"])
+        _try_out(network)
+        return network
+    except InputError:
+        raise
+    except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError):
         raise InputError(f"{path} is damaged, or is not a model that withstand saved") from None
