@@ -40,7 +40,7 @@ class Traced(Tensor):
 
     chain: Chain
     places: Tensor
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
     def __new__(cls: Any, chain: Chain, places: Tensor, like: Tensor) -> "Traced":
@@ -64,7 +64,7 @@ class Traced(Tensor):
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return f"Traced(shape={tuple(self.shape)})"
 
-    def layout(self) -> Tensor:
+    def features(self) -> Tensor:
         """The feature behind each element of one input, flat; it must be the same for every input."""
         batch, width = self.chain.batch, self.chain.width
         if self.ndim and len(self) % batch == 0 and self.numel():
@@ -76,7 +76,7 @@ class Traced(Tensor):
 
     def layers(self) -> tuple[Layer, ...]:
         """The layers whose output is this tensor, in its own order."""
-        layout, chain = self.layout(), self.chain
+        layout, chain = self.features(), self.chain
         if torch.equal(layout, torch.arange(chain.width)):
             return chain.layers
         return (*chain.layers, mix(layout[None], torch.ones(1), chain.width))

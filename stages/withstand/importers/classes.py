@@ -77,8 +77,9 @@ def align_labels(
     if model_classes is not None and len(model_classes) != outputs:
         raise InputError(f"the model names {len(model_classes)} classes, but has {outputs} outputs")
     numbered = all(_whole(name) is not None for name in classes)
+    warnings: list[str] = []
     if model_classes and not (numbered and all(_whole(name) is None for name in model_classes)):
-        logits, warnings = _by_name(classes, model_classes), []
+        logits = _by_name(classes, model_classes)
     else:
         logits, warnings = _by_position(classes, outputs)
     names = list(model_classes or map(str, range(outputs)))
@@ -90,7 +91,10 @@ def align_labels(
 
 def _better_order(confusion: np.ndarray) -> tuple[int, int, int] | None:
     """Images right in the best order of classes, and one label and its output, if that is far better."""
-    if confusion.max(1).sum() - confusion.trace() < 9:
+    images = confusion.sum(1)
+    # A few stray mistakes are no sign of another order.
+    confusion = np.where((confusion >= 4) | np.eye(len(confusion), dtype=bool), confusion, 0)
+    if confusion.max(1).sum() - confusion.trace() <= 9:
         return None
     from scipy.optimize import linear_sum_assignment
 
@@ -101,7 +105,7 @@ def _better_order(confusion: np.ndarray) -> tuple[int, int, int] | None:
     after, before = confusion[labels, outputs][moved], confusion.diagonal()[moved]
     gain = after.sum() - before.sum()
     # Fitting an order to few images always gains a little, so the gain must be beyond noise, and large.
-    if gain <= 3 * np.sqrt(after.sum() + before.sum()) or gain < 0.5 * confusion[moved].sum():
+    if gain <= 3 * np.sqrt(after.sum() + before.sum()) or gain < 0.5 * images[moved].sum():
         return None
     clearest = after.argmax()
     return int(confusion.trace() + gain), int(labels[moved][clearest]), int(outputs[moved][clearest])

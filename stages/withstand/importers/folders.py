@@ -7,7 +7,6 @@ from typing import Any
 from torch import nn
 
 from withstand.errors import InputError
-from withstand.layers import Conv, Linear
 from withstand.network import Network
 from withstand.paths import MODELS
 from withstand.storage import load_network
@@ -26,16 +25,10 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     return content
 
 
-def stack_size(network: Network) -> int | None:
-    """How many seeds a stack holds; None for a single network."""
-    biases = [layer.bias for layer in network.layers if isinstance(layer, Linear | Conv)]
-    return len(biases[0]) if biases and biases[0].ndim == 2 else None
-
-
 def read_members(path: Path) -> list[tuple[int | None, Network]]:
     """The networks in a file, with their seeds where `info.json` lies beside it."""
     network = load_network(path)
-    size = stack_size(network)
+    size = network.stack_size
     members = [network] if size is None else [network.member(index) for index in range(size)]
     info = path.with_name(INFO)
     seeds = (

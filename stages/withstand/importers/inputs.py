@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from withstand.errors import InputError
 from withstand.importers.settings import Channels, ModelOptions
+from withstand.network import shapes_agree
 
 Shape = tuple[int, ...]
 MAX_INPUT_VALUES = 2**22
@@ -17,12 +18,8 @@ def show(shape: Sequence[int | None]) -> str:
     return "×".join(str(side or "?") for side in shape)
 
 
-def _long_sides(shape: Sequence[int]) -> list[int]:
-    return [side for side in shape if side != 1]
-
-
 def is_colour(shape: Sequence[int]) -> bool:
-    return len(shape) == 3 and len(_long_sides(shape)) == 3
+    return len(shape) == 3 and 1 not in shape
 
 
 def own_shape(declared: Sequence[int | None]) -> Shape:
@@ -49,8 +46,7 @@ def fit(
     for order, layout in layouts.items():
         sides = layout if len(layout) == len(declared) else [math.prod(layout)] * len(declared)
         shape = tuple(side or own for side, own in zip(declared, sides, strict=True))
-        flat = min(len(_long_sides(shape)), len(_long_sides(layout))) <= 1
-        if _long_sides(shape) == _long_sides(layout) or (flat and math.prod(shape) == math.prod(layout)):
+        if shapes_agree(shape, layout):
             fitting[order] = shape
     if channels and is_colour(data):
         fitting = {order: shape for order, shape in fitting.items() if order == channels}
@@ -80,16 +76,21 @@ def channel_axis(shape: Shape, channels: Channels | None) -> int:
 
 
 class Preparation(nn.Module):
-    """Applies `model_range`, then `mean` and `std`, and lays the result out as `shape`."""
+    """Applies `model_range`, `mean` and `std` along `axis` to inputs shaped `data`, then reshapes."""
 
     scale: Tensor
     shift: Tensor
 
     def __init__(
-        self, options: ModelOptions, shape: Shape | None = None, move_channels: bool = False, axis: int = 1
+        self,
+        options: ModelOptions,
+        data: Shape | None = None,
+        shape: Shape | None = None,
+        move_channels: bool = False,
+        axis: int = 1,
     ) -> None:
         super().__init__()
-        self.shape, self.move_channels, self.axis = shape, move_channels, axis
+        self.data, self.shape, self.move_channels, self.axis = data, shape, move_channels, axis
         low, high = torch.tensor(options.model_range or [(0, 1)], dtype=torch.float64).T
         mean, std = (
             torch.tensor(part, dtype=torch.float64) for part in (options.mean or [0], options.std or [1])
@@ -102,6 +103,10 @@ class Preparation(nn.Module):
         self.rescales = bool((scale != 1).any() or shift.any())
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.data is not None:
+            if not shapes_agree(x.shape[1:], self.data):
+                raise InputError(f"the model takes inputs of {show(self.data)}, not {show(x.shape[1:])}")
+            x = x.reshape(len(x), *self.data)
         if self.rescales:
             sides, count = [1] * x.ndim, len(self.scale)
             sides[self.axis] = count

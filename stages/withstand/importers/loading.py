@@ -13,7 +13,7 @@ from withstand.errors import InputError
 from withstand.importers.adapted import Adapted
 from withstand.importers.folders import INFO, read_members
 from withstand.importers.formats import file_format, model_in
-from withstand.importers.inputs import Preparation, Shape, channel_axis, fit, is_colour, own_shape, show
+from withstand.importers.inputs import Preparation, Shape, channel_axis, fit, own_shape, show
 from withstand.importers.python_file import build_model
 from withstand.importers.recognise import NotAChain, class_names, probes, recognise
 from withstand.importers.settings import Channels, ModelOptions
@@ -72,11 +72,11 @@ def _prepare(
 ) -> tuple[Preparation, Tensor]:
     """The step from the data to a model that declares its input, and inputs to check both on."""
     if x is not None:
-        return Preparation(options, *fit(tuple(x.shape[1:]), declared, options.channels, usual)), probes(x)
+        data = tuple(x.shape[1:])
+        return Preparation(options, data, *fit(data, declared, options.channels, usual)), probes(x)
     shape = own_shape(declared)
-    return Preparation(options, shape, axis=channel_axis(shape, options.channels)), probes(
-        torch.zeros(0, *shape)
-    )
+    preparation = Preparation(options, shape, axis=channel_axis(shape, options.channels))
+    return preparation, probes(torch.zeros(0, *shape))
 
 
 def _classes(own: list[str] | None, options: ModelOptions, outputs: int) -> list[str] | None:
@@ -150,7 +150,7 @@ def _guesses(data: Shape, channels: Channels | None) -> list[tuple[Shape, bool]]
     if channels == "last":
         return [(last, True), (flat, True)]
     guesses = [(data, False), (flat, False)] + ([] if channels else [(last, True)])
-    return guesses if is_colour(data) or data[0] > 1 else [*guesses, (data[1:], False)]
+    return guesses if data[0] > 1 else [*guesses, (data[1:], False)]
 
 
 def _open_python(path: Path, function: str | None, options: ModelOptions, x: Tensor | None) -> nn.Module:
@@ -162,9 +162,9 @@ def _open_python(path: Path, function: str | None, options: ModelOptions, x: Ten
         model = Adapted(preparation, module, options.classes or class_names(module))
         model.threshold = None
         return model
-    x, failures = probes(x), []
-    for shape, move_channels in _guesses(tuple(x.shape[1:]), options.channels):
-        model = Adapted(Preparation(options, shape, move_channels), module, class_names(module))
+    x, data, failures = probes(x), tuple(x.shape[1:]), []
+    for shape, move_channels in _guesses(data, options.channels):
+        model = Adapted(Preparation(options, data, shape, move_channels), module, class_names(module))
         model.preparation(x)
         try:
             scores = model.scores(x.clone())

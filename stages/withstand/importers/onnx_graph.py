@@ -69,8 +69,12 @@ class OnnxGraph(nn.Module):
         needed, used = {target}, []
         for node in reversed(nodes):
             if needed.intersection(node.outputs):
+                needed.difference_update(node.outputs)
                 needed.update(node.inputs)
                 used.append(node)
+        # Also catches nodes out of order, which the format forbids.
+        if missing := needed - {source, "", *constants}:
+            raise InputError(f"the value '{min(missing)}' is used before anything makes it")
         constants = {**constants, "": None}
         self.nodes: list[Node] = []
         for node in reversed(used):

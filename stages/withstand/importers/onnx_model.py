@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -66,19 +65,25 @@ class OnnxModel:
         logits = find_logits([value.name for value in graph.output], nodes, constants)
         self.module = OnnxGraph(nodes, constants, inputs[0].name, logits.name, self.batch)
         self.labels = self.classes = logits.classes
+        self.outputs = logits.outputs
         for entry in self.proto.metadata_props:
             if entry.key == "withstand.classes":
                 self.classes = [str(name) for name in json.loads(entry.value)]
 
-    def _run(self, x: Tensor) -> dict[str, Any]:
-        """Every output, and the logits too where the file has a name for them.
+    def _run(self, x: Tensor) -> dict[str, np.ndarray]:
+        """The outputs as `[inputs, values]`, and the logits too where the file has a name for them.
 
         An open batch axis is run one input at a time, so a graph that mixes a batch fails the check.
         """
-        graph, target = self.proto.graph, self.module.target
-        names = [value.name for value in graph.output]
+        graph, target, names = self.proto.graph, self.module.target, list(self.outputs)
         if target not in names and any(target in node.output for node in graph.node):
-            names.append(graph.output.add(name=target).name)
+            names.append(target)
+        for node in graph.node:
+            # A map only attaches the labels, and scikit-learn's exporter gives it doubles, which it refuses.
+            if node.op_type == "ZipMap":
+                node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+        del graph.output[:]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, 1
         inputs = x.numpy().astype(INPUT_TYPES[self.input_type])
@@ -92,15 +97,9 @@ class OnnxModel:
         except Exception as error:  # onnxruntime's errors share no other base class.
             raise InputError(f"onnxruntime cannot run {self.path}: {' '.join(str(error).split())}") from None
         return {
-            name: self._rows(parts)[: len(x)]
+            name: np.concatenate([part.reshape(self.batch, -1) for part in parts])[: len(x)]
             for name, parts in zip(names, zip(*runs, strict=True), strict=True)
         }
-
-    def _rows(self, parts: tuple[Any, ...]) -> np.ndarray:
-        if isinstance(parts[0], list):
-            maps = [{str(label): score for label, score in row.items()} for part in parts for row in part]
-            return np.array([[row[label] for label in self.labels or ()] for row in maps])
-        return np.concatenate([part.reshape(self.batch, -1) for part in parts])
 
     def check(self, x: Tensor, logits: Tensor) -> None:
         """Refuse `logits` unless the file, given `x`, has the same logits and predictions."""
@@ -110,8 +109,9 @@ class OnnxModel:
         for name, output in self._run(x).items():
             if name == self.module.target:
                 same = agree(logits[:, -output.shape[1] :], torch.tensor(output), logits, TOLERANCE)
-            elif output.dtype.kind != "f" or (output.shape[1] == 1 and (self.labels or logits.shape[1] > 2)):
-                same = bool((output[:, 0].astype(str) == labels)[clear].all())
+            elif self.outputs[name]:
+                found = output[:, 0] if self.labels else output[:, 0].astype(int)
+                same = bool((found.astype(str) == labels)[clear].all())
             else:
                 scores = np.hstack([1 - output, output]) if output.shape[1] == 1 else output
                 chosen = np.take_along_axis(scores, predictions.numpy()[:, None], 1)[:, 0]

@@ -245,6 +245,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mish": functional.mish,
     "Mul": torch.mul,
     "Neg": torch.neg,
+    "Not": torch.logical_not,
     "PRelu": lambda x, a: functional.prelu(x, a.flatten()) if a.numel() == 1 else x.where(x > 0, a * x),
     "Pad": pad,
     "Pow": torch.pow,

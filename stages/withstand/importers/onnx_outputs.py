@@ -14,8 +14,11 @@ ONLY_AT_THE_END = {"ArgMax", "ZipMap", "ArrayFeatureExtractor", "LinearClassifie
 
 
 class Logits(NamedTuple):
+    """`outputs` names each output that follows from the logits, and says whether it is a label."""
+
     name: str
     classes: list[str] | None
+    outputs: dict[str, bool]
 
 
 def _names(values: Any) -> list[str] | None:
@@ -45,19 +48,21 @@ def open_classifiers(nodes: list[Node], constants: dict[str, Any]) -> list[Node]
     return opened
 
 
-def _walk_back(name: str, makers: dict[str, Node], constants: dict[str, Any]) -> Logits:
-    logits, classes = name, None
+def _walk_back(output: str, makers: dict[str, Node], constants: dict[str, Any]) -> Logits:
+    name, logits, classes, is_label = output, output, None, False
 
     def made_by(name: str, *operators: str) -> bool:
         return name in makers and makers[name].operator in operators
 
-    while node := makers.get(name):
+    for _ in makers:  # No further than that, should the graph have a loop.
+        if (node := makers.get(name)) is None:
+            break
         operator, inputs = node.operator, node.inputs
         if operator == "LinearClassifier":
-            return Logits(inputs[0], classes or _labels(node))
+            return Logits(inputs[0], classes or _labels(node), {output: is_label or name == node.outputs[0]})
         if operator in KEEP_THE_PREDICTION:
             name = logits = inputs[0]
-            classes = classes or _labels(node)
+            classes, is_label = classes or _labels(node), is_label or operator == "ArgMax"
         elif operator in ("ArrayFeatureExtractor", "Gather") and inputs[0] in constants:
             name, classes = inputs[1], classes or _names(constants[inputs[0]])
         elif operator == "Concat" and len(inputs) == 2 and made_by(inputs[0], "Sub"):
@@ -72,12 +77,18 @@ def _walk_back(name: str, makers: dict[str, Node], constants: dict[str, Any]) ->
             name = inputs[0]
         else:
             break
-    return Logits(logits, classes)
+    return Logits(logits, classes, {output: is_label})
 
 
 def find_logits(outputs: list[str], nodes: list[Node], constants: dict[str, Any]) -> Logits:
     makers = {name: node for node in nodes for name in node.outputs}
     found = [_walk_back(name, makers, constants) for name in outputs]
-    if len({logits.name for logits in found}) > 1:
+    # A label is the prediction, whatever else is returned beside it.
+    deciding = {logits.name for logits in [each for each in found if any(each.outputs.values())] or found}
+    if len(deciding) > 1:
         raise InputError(f"it has unrelated outputs ({', '.join(outputs)}); export the class scores alone")
-    return Logits(found[0].name, next((logits.classes for logits in found if logits.classes), None))
+    found = [logits for logits in found if logits.name in deciding]
+    classes = next((logits.classes for logits in found if logits.classes), None)
+    return Logits(
+        found[0].name, classes, {name: label for each in found for name, label in each.outputs.items()}
+    )

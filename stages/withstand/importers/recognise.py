@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,9 @@ def _is_plain_network(module: nn.Module) -> bool:
 @contextmanager
 def _restored(module: nn.Module) -> Iterator[None]:
     """Undo whatever the module assigns to itself while it runs."""
-    tables = [table for part in module.modules() for table in (vars(part), part._buffers, part._parameters)]
+    tables: list[Any] = [
+        table for part in module.modules() for table in (vars(part), part._buffers, part._parameters)
+    ]
     copies = [dict(table) for table in tables]
     try:
         yield

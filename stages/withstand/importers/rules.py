@@ -35,15 +35,15 @@ def _pair(values: Sides) -> tuple[int, int]:
 
 
 def affine(x: Traced, scale: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> Traced:
-    scale, shift = (constant(torch.as_tensor(value, dtype=torch.float32)) for value in (scale, shift))
-    places, *parts = torch.broadcast_tensors(x.places, scale, shift)
+    constants = (constant(torch.as_tensor(value, dtype=torch.float32)) for value in (scale, shift))
+    places, *parts = torch.broadcast_tensors(x.places, *constants)
     layers = Traced(x.chain, places, x).layers()
-    scale, shift = (part.reshape(x.chain.batch, -1) for part in parts)
-    if not (scale.isfinite().all() and shift.isfinite().all()):
+    scales, shifts = (part.reshape(x.chain.batch, -1) for part in parts)
+    if not (scales.isfinite().all() and shifts.isfinite().all()):
         raise Unsupported("with a constant that gives NaN or infinity")
-    if (scale != scale[0]).any() or (shift != shift[0]).any():
+    if (scales != scales[0]).any() or (shifts != shifts[0]).any():
         raise Unsupported("with a constant that differs between the inputs of a batch")
-    return x.then(add_scale(layers, scale[0].clone(), shift[0].clone()), places.shape)
+    return x.then(add_scale(layers, scales[0].clone(), shifts[0].clone()), places.shape)
 
 
 def divide(x: Traced, other: Tensor | float, rounding_mode: str | None = None) -> Traced:
@@ -71,7 +71,7 @@ def batch_norm(
 
 
 def multiply(x: Traced, matrix: Tensor) -> Traced:
-    weight, layout, chain = constant(matrix).T, x.layout(), x.chain
+    weight, layout, chain = constant(matrix).T, x.features(), x.chain
     bias, shape = torch.zeros(len(weight)), (len(x), len(weight))
     if (rows := len(x) // chain.batch) > 1:
         # The same matrix on every row of an input is a convolution whose kernel is a row wide.
@@ -81,6 +81,13 @@ def multiply(x: Traced, matrix: Tensor) -> Traced:
     if torch.equal(layout.sort().values, torch.arange(chain.width)):
         return x.then((*chain.layers, Linear(weight[:, layout.argsort()], bias)), shape)
     return x.then((*x.layers(), Linear(weight, bias)), shape)
+
+
+def multiply_each(x: Traced, matrices: Tensor) -> Traced:
+    if (matrices != matrices[0]).any():
+        raise Unsupported("with a stack of different matrices")
+    output = multiply(Traced(x.chain, x.places.flatten(0, 1), x), matrices[0])
+    return Traced(output.chain, output.places.unflatten(0, x.shape[:2]), x)
 
 
 def convolve(
@@ -127,7 +134,7 @@ def _pooled(x: Traced, sources: Callable[[Tensor], Tensor], shares: Tensor | Non
     """`sources` maps one input's features to `[window, *output shape]`. Without `shares`, take maxima."""
     if shares is None and (x.places == ZERO).any():
         x = x.then(x.layers(), x.shape)
-    table = sources(x.layout().reshape(_shape(x)))
+    table = sources(x.features().reshape(_shape(x)))
     flat = table.reshape(len(table), -1)
     layer: Layer = (
         MaxPool(flat)
@@ -237,6 +244,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "neg": lambda x: affine(x, -1),
     "native_batch_norm": batch_norm,
     "mm": multiply,
+    "bmm": multiply_each,
     "convolution": convolve,
     "_convolution": lambda *arguments: convolve(*arguments[:9]),
     "relu": rectify,
@@ -244,6 +252,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "_prelu_kernel": rectify_learned,
     "clamp": clamp,
     "clamp_min": clamp,
+    "maximum": clamp,
     "max_pool2d_with_indices": max_pool,
     "avg_pool2d": average_pool,
     "_adaptive_avg_pool2d": partial(adaptive_pool, average=True),

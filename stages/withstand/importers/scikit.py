@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from withstand.errors import InputError
 from withstand.importers.adapted import Adapted
-from withstand.importers.inputs import Preparation
+from withstand.importers.inputs import Preparation, is_colour
 from withstand.importers.recognise import NotAChain, probes, recognise
 from withstand.importers.settings import ModelOptions
 from withstand.layers import Linear
@@ -62,7 +62,7 @@ def from_scikit(estimator: Any, x: Tensor | None = None) -> nn.Module:
     layers, features = _layers(estimator), estimator.n_features_in_
     if x is not None and x[0].numel() != features:
         raise InputError(f"the model takes {features} values for each input, but x has {x[0].numel()}")
-    if x is not None and x.ndim == 4 and 1 not in x.shape[1:]:
+    if x is not None and is_colour(x.shape[1:]):
         raise InputError(
             "the order of a colour image's values is unknown; pass x as the rows that fit was given"
         )

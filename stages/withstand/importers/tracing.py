@@ -110,10 +110,10 @@ class Tracer(TorchDispatchMode):
         if name in SHAPED_LIKE:
             blank = torch.zeros(traced[0].shape, dtype=traced[0].dtype, device=traced[0].device)
             return operator(blank, *arguments[1:], **options)
-        if fault := next((x.chain.fault for x in traced if x.chain.fault), None):
-            raise NotAChain(fault)
         if name in MOVES:
             return _move(operator, traced, arguments, options)
+        if fault := next((x.chain.fault for x in traced if x.chain.fault), None):
+            raise NotAChain(fault)
         return _compute(name, traced, arguments, options)
 
 
