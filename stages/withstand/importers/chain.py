@@ -40,7 +40,7 @@ class Traced(Tensor):
 
     chain: Chain
     places: Tensor
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: Any, chain: Chain, places: Tensor, like: Tensor) -> "Traced":
@@ -51,7 +51,7 @@ class Traced(Tensor):
         return traced
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> NoReturn:
         raise NotAChain("the model computes in another thread, or with values kept from an earlier call")
 
     def _read(self, *_: Any, **__: Any) -> NoReturn:
