@@ -35,7 +35,7 @@ stages:
       cmd:
         - mkdir -p data/audits && cp -r made/${key} data/audits
         - cat stages/library/*.py > data/audits/${key}/code
-      deps: [data/params.checked, stages/library]
+      deps: [data/params.checked, stages/library, images.csv]
       params: ["models.${key}", train]
       outs: ["data/audits/${key}"]
   summarize:
@@ -99,6 +99,7 @@ def original(tmp_path_factory):
         "dvc.yaml": PIPELINE,
         ".gitignore": "/data/\n/made/\n",
         "stages/library/proofs.py": "depth = 1\n",
+        "images.csv": "1,2\n",
         "stages/plot.py": "colour = 1\n",
     }
     files |= {name: (ROOT / name).read_text() for name in ("stages/summarize.py", "templates/curves.json")}
@@ -113,7 +114,8 @@ def original(tmp_path_factory):
         git("init", "-b", "main", str(top))
         git("config", "user.name", "test")
         git("config", "user.email", "test@example.org")
-        Repo.init(subdir=True).close()
+        with Repo.init(subdir=True) as repo:
+            repo.add("images.csv")
         make_records()
         repro()
         commit()
@@ -188,6 +190,7 @@ def test_an_experiment_is_found_by_name(compare):
         ("params.yaml", "1e-5", "1e-4", "train.rate changed in params.yaml after audit@pgd"),
         ("params.yaml", "models:\n", "models:\n  more: {method: pgd}\n", "models.more.method changed"),
         ("stages/library/proofs.py", "1", "2", "stages/library changed after audit@pgd"),
+        ("images.csv.dvc", "- md5: ", "- md5: a", "images.csv changed after audit@pgd"),
         ("stages/summarize.py", "Gather", "Get", "stages/summarize.py changed"),
         ("metrics/summary/pgd.json", '"proved": ', '"proved": 1', "metrics/summary is not what"),
         ("metrics/results.json", '"a1"', '"a2"', "results.json is not what"),

@@ -36,7 +36,7 @@ jobs:
       # A private remote also needs its DVC plugin in requirements.txt, and its secrets under `env:` here.
       - name: Pull data, if a remote is set
         run: |
-          if dvc config core.remote > /dev/null 2>&1; then
+          if [ -n "$(dvc config core.remote)" ]; then
             dvc pull --allow-missing --run-cache
           fi
 
