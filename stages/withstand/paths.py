@@ -7,6 +7,7 @@ MODELS = Path("data/models")
 ATTACKS = Path("data/attacks")
 AUDITS = Path("data/audits")
 TRANSFER = Path("data/transfer")
+CHUNKS = Path(".withstand")  # of unfinished audits; DVC would delete them from a stage's output
 METRICS = Path("metrics")
 PLOTS = Path("plots")
 

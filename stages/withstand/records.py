@@ -22,12 +22,17 @@ class Record:
             field.name: value if isinstance(value := getattr(self, field.name), np.ndarray) else _text(value)
             for field in fields(self)
         }
+        path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with np.load(path) as file:
             return cls(**{name: a if a.ndim else json.loads(a.item()) for name, a in file.items()})
+
+    def take(self, images: slice) -> Self:
+        """Some images, of a record that has only arrays of length N."""
+        return type(self)(**{name: values[images] for name, values in vars(self).items()})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

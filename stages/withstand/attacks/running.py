@@ -1,0 +1,91 @@
+"""The study's attacks and transfer attacks, on many networks at once."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from withstand.attacks.modules import as_classifier, borrowed, on_device
+from withstand.attacks.settings import AttackSettings
+from withstand.attacks.study import sweep
+from withstand.network import Network
+from withstand.randomness import Stream
+from withstand.records import Array, AttackRecord, Witnesses
+from withstand.referee import Referee
+from withstand.threat import BALLS
+from withstand.workers import check_device, even_slices, run_all
+
+Member = tuple[int | None, nn.Module]
+_CHUNK_VALUES = 2**15  # pixels in a chunk: its activations then stay in the processor's cache
+
+
+def _referee(module: nn.Module, x: Array, labels: Array, settings: AttackSettings, device: str) -> Referee:
+    images = torch.tensor(x, device=device)
+    model = as_classifier(module, images[:2])
+    labelled = torch.tensor(labels, device=device)
+    return Referee(model, BALLS[settings.norm], images.flatten(1), labelled, not isinstance(model, Network))
+
+
+def _by_chunk(work: Callable[..., tuple], members: int, x: Array, device: str, title: str) -> list[list[tuple]]:
+    """`work(member, rows)` for every chunk of every member."""
+    chunks = even_slices(len(x), max(128, _CHUNK_VALUES // x[0].size) * (1 if device == "cpu" else 16))
+    done = run_all([partial(work, member, rows) for member in range(members) for rows in chunks], device, title)
+    return [done[start : start + len(chunks)] for start in range(0, len(done), len(chunks))]
+
+
+def run_study(
+    members: Sequence[Member], x: Array, labels: Array, settings: AttackSettings, device: str = "cpu", title: str = ""
+) -> list[tuple[AttackRecord, Witnesses]]:
+    """FGSM and PGD at every radius, each network with its own gradients."""
+    check_device(device)
+    modules = [on_device(module, device) for _, module in members]
+
+    def work(member: int, rows: slice) -> tuple[AttackRecord, Witnesses]:
+        seed = members[member][0] or 0
+        with borrowed(modules[member], seed + rows.start):
+            referee = _referee(modules[member], x[rows], labels[rows], settings, device)
+            stream = Stream(seed, "attack", rows.start, device=device)
+            return sweep(referee.model, referee, settings, stream, settings.radii), referee.witnesses()
+
+    def join(records: Sequence[AttackRecord], witnesses: Sequence[Witnesses]) -> tuple[AttackRecord, Witnesses]:
+        clean, fgsm, pgd = (np.hstack([getattr(r, name) for r in records]) for name in ("clean", "fgsm", "pgd"))
+        candidates = np.concatenate([record.candidates for record in records])
+        return AttackRecord(records[0].epsilons, clean, fgsm, pgd, candidates), Witnesses.concatenate(witnesses)
+
+    return [join(*zip(*parts, strict=True)) for parts in _by_chunk(work, len(members), x, device, title)]
+
+
+def run_transfer(
+    modules: Sequence[nn.Module],
+    candidates: Sequence[Array],
+    x: Array,
+    labels: Array,
+    settings: AttackSettings,
+    device: str = "cpu",
+) -> list[tuple[Array, Witnesses]]:
+    """Show each network the `candidates` made for each: `[sources, images]` still correct, and the breaks."""
+    check_device(device)
+    modules = [on_device(module, device) for module in modules]
+
+    def work(target: int, rows: slice) -> tuple[Array, Witnesses]:
+        with borrowed(modules[target], rows.start):
+            referee = _referee(modules[target], x[rows], labels[rows], settings, device)
+            images = torch.arange(len(referee.x), device=device)
+
+            def survives(source: int) -> Array:
+                inputs = torch.tensor(candidates[source][rows], device=device)
+                return (referee.clean & ~referee.judge(images, inputs, settings.epsilon, "transfer")).cpu().numpy()
+
+            correct = [survives(source) for source in range(len(modules)) if source != target]
+            # Taken before the network meets its own attack, whose breaks are not transfer's.
+            witnesses = referee.witnesses()
+            witnesses.radius[witnesses.radius == 0] = np.inf
+            correct.insert(target, survives(target))
+        return np.stack(correct), witnesses
+
+    return [
+        (np.hstack([correct for correct, _ in parts]), Witnesses.concatenate([found for _, found in parts]))
+        for parts in _by_chunk(work, len(modules), x, device, "transfer")
+    ]

@@ -1,0 +1,44 @@
+"""FGSM and PGD, exactly as the study runs them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from withstand.attacks.losses import Classifier, cross_entropy_slope, log_odds_against
+from withstand.attacks.pgd import pgd
+from withstand.attacks.settings import AttackSettings
+from withstand.randomness import Stream
+from withstand.records import AttackRecord
+from withstand.referee import Referee
+
+
+def sweep(
+    model: Classifier, referee: Referee, settings: AttackSettings, stream: Stream, radii: Sequence[float]
+) -> AttackRecord:
+    """Attack every image at each radius. All radii share their random starts and FGSM's gradient."""
+    x, chosen = referee.x, referee.chosen
+    images, slope = torch.arange(len(x), device=x.device), cross_entropy_slope(chosen)
+    logits, pullback = model.linearise(x)
+    gradient = pullback(slope(logits))
+    noise = referee.ball.noise(stream, settings.restarts, *x.shape).flatten(0, 1)
+    tiled_x, tiled_chosen = x.repeat(settings.restarts, 1), chosen.repeat(settings.restarts, 1)
+    correct = referee.clean.repeat(2, len(radii), 1)
+    headline = x
+
+    for index, epsilon in enumerate(radii):
+        if epsilon == 0:
+            continue
+        ball = referee.ball(x, epsilon)
+        one_step = ball.step(x, gradient.clone(), ball.epsilon)
+        ball = referee.ball(tiled_x, epsilon)
+        # Steps of ε/8 are the study's. Fewer than its 20 are made longer, so as to cover the same way.
+        size = max(1 / 8, 2.5 / settings.steps)
+        ends = pgd(model, ball, cross_entropy_slope(tiled_chosen), ball.start(noise), settings.steps, size)
+        loss = log_odds_against(model.logits(ends), tiled_chosen).view(settings.restarts, -1)
+        many_steps = ends[loss.argmax(0) * len(x) + images]
+        correct[0, index] &= ~referee.judge(images, one_step, epsilon, "fgsm")
+        correct[1, index] &= ~referee.judge(images, many_steps, epsilon, "pgd")
+        if epsilon == settings.epsilon:
+            headline = many_steps
+    return AttackRecord(np.array(radii), *(part.cpu().numpy() for part in (referee.clean, *correct, headline)))
