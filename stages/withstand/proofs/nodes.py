@@ -1,0 +1,103 @@
+"""Parts of the search for a counterexample, and the best linear bound on each."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from withstand.adam import Adam
+from withstand.proofs.chain import Chain
+from withstand.proofs.relaxation import Lines, carry_back, chord, relaxed_forward
+from withstand.threat import Ball
+
+_RATE, _RATE_DECAY = 0.25, 0.9
+
+
+@dataclass
+class Rows:
+    """Tensors that share their first dimension."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return type(self)(**{name: tensor[rows] for name, tensor in vars(self).items()})
+
+    @classmethod
+    def concatenate(cls, parts: list[Self]) -> Self:
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in vars(parts[0])})
+
+
+@dataclass
+class Nodes(Rows):
+    """A node holds the inputs at which `rival` reaches the label and the ReLUs lie within the bounds."""
+
+    image: Tensor  # [nodes]
+    rival: Tensor  # [nodes]
+    lower: Tensor  # [nodes, neurons]
+    upper: Tensor  # [nodes, neurons]
+    dual: Tensor  # [nodes, neurons]: the lower line's slope if the ReLU is unstable, else the pull
+
+
+@dataclass
+class Bound:
+    """A function that is at most 0 on all of a node, written at the input of every block.
+
+    So the node is empty if `value`, the function's minimum over the ball, is above 0.
+    """
+
+    rows: list[Tensor]  # [nodes, features] for each block
+    constants: list[Tensor]  # [nodes] for each block
+    lines: Lines
+    value: Tensor  # [nodes]
+    point: Tensor  # [nodes, features]: where the minimum lies
+    mean_point: Tensor  # its mean over the steps, which tends to the relaxation's own minimiser
+
+    def __getitem__(self, nodes: Tensor | slice) -> Self:
+        return type(self)(
+            [rows[nodes] for rows in self.rows],
+            [constant[nodes] for constant in self.constants],
+            Lines(*(part[nodes] for part in self.lines)),
+            self.value[nodes],
+            self.point[nodes],
+            self.mean_point[nodes],
+        )
+
+
+def optimise(chain: Chain, ball: Ball, nodes: Nodes, goal: Tensor, constant: Tensor, steps: int) -> Bound:
+    """Raise the bound on `goal · (last block's input) + constant`, moving `nodes.dual` in place.
+
+    The slopes are those of Xu et al. (2021) and the pulls those of Wang et al. (2021). Any values in
+    range give a valid bound. Its gradient comes from one forward pass, with no autograd.
+    """
+    above, height = chord(nodes.lower, nodes.upper, chain.leak)
+    unstable = height.sign()
+    side = (nodes.lower >= 0).double() - (nodes.upper <= 0).double()  # 1 if on, -1 if off
+    side *= 1 - unstable
+    least, most = unstable * chain.leak, 1 + (1 - unstable) * 1e30
+    nodes.dual.clamp_(least, most)
+    move = torch.zeros_like(nodes.dual)
+    optimiser, one = Adam(move, betas=(0.5, 0.9)), goal.new_ones(len(goal), 1, 1)
+    total = torch.zeros_like(ball.centre)
+
+    for step in range(steps + 1):
+        lines = Lines(above.lerp(nodes.dual, unstable), above, height, nodes.dual * side)
+        carried = [*carry_back(chain, lines, len(chain.spans), goal[:, None], constant[:, None], one)][::-1]
+        rows = [*(part[:, 0] for part, _ in carried), goal]
+        value, point = ball.minimise(rows[0])
+        total += point
+        if step == steps or not chain.spans:
+            break
+        if step == 0:
+            # A slope lies in [0, 1], but a pull has the scale of its layer's coefficients.
+            sizes = torch.cat([part.abs().mean(1, keepdim=True).expand_as(part) for part in rows[1:]], 1)
+            scale = (sizes * 2).lerp_(torch.ones_like(sizes), unstable)
+        rising = torch.cat(rows[1:], 1).clamp_(min=0)
+        descent = side.addcmul(rising, unstable, value=-1).mul_(relaxed_forward(chain, lines, rows, point))
+        move.zero_()
+        optimiser.step(descent, _RATE * _RATE_DECAY**step)
+        nodes.dual.addcmul_(move, scale).nan_to_num_(0).clamp_(least, most)
+
+    constants = [*(part[:, 0] for _, part in carried), constant]
+    return Bound(rows, constants, lines, value + constants[0], point, total / (step + 1))

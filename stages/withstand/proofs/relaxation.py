@@ -1,0 +1,62 @@
+"""Linear bounds (Zhang et al., 2018): a linear function of some ReLUs, carried back to the input."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from withstand.proofs.chain import Chain
+
+
+class Lines(NamedTuple):
+    """Lines that enclose each ReLU, all `[..., neurons]`: `below z ≤ relu(z) ≤ above z + height`.
+
+    `pull` weighs the constraint on a ReLU that is known to be on or off: `pull z ≥ 0`.
+    """
+
+    below: Tensor
+    above: Tensor
+    height: Tensor
+    pull: Tensor
+
+
+def chord(lower: Tensor, upper: Tensor, leak: Tensor) -> tuple[Tensor, Tensor]:
+    """The slope and height of the line above a ReLU. The height is 0 where the ReLU is linear."""
+    negative, positive = lower.clamp(max=0), upper.clamp(min=0)
+    share = positive / (positive - negative).clamp_(min=1e-300)
+    height = share * negative * (leak - 1)
+    return share.mul_(1 - leak).add_(leak), height
+
+
+def dot(rows: Tensor, column: Tensor) -> Tensor:
+    return (rows @ column.unsqueeze(-1)).squeeze(-1) if rows.ndim > column.ndim else (rows * column).sum(-1)
+
+
+def carry_back(
+    chain: Chain, lines: Lines, depth: int, rows: Tensor, constant: Tensor, weight: Tensor | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """From `rows · (input of block depth) + constant`, yield a function below it at each earlier input.
+
+    `rows` is `[nodes, rows, features]`. `weight`, `[nodes, rows, 1]`, scales the pull for each row.
+    """
+    for block, span in zip(chain.blocks[:depth][::-1], chain.spans[:depth][::-1], strict=True):
+        below, above, height, pull = (part[:, span] for part in lines)
+        falling = rows.clamp(max=0)
+        rows = (rows * below.unsqueeze(1)).addcmul_(falling, (above - below).unsqueeze(1))
+        if weight is not None:
+            rows.addcmul_(weight, pull.unsqueeze(1), value=-1)
+        constant = constant + dot(falling, height) + rows @ block.offset
+        rows = block.transpose(rows)
+        yield rows, constant
+
+
+def relaxed_forward(chain: Chain, lines: Lines, rows: list[Tensor], x: Tensor) -> Tensor:
+    """Each ReLU's input, `[nodes, neurons]`, when it follows the line that `rows[k + 1]` chose for it."""
+    inputs = [x[:, :0]]
+    for block, span, chosen in zip(chain.blocks, chain.spans, rows[1:], strict=False):
+        z = block.forward(x)
+        inputs.append(z)
+        upper = torch.addcmul(lines.height[:, span], lines.above[:, span], z)
+        x = upper.lerp_(lines.below[:, span] * z, chosen.sign().clamp_(min=0))
+    return torch.cat(inputs, 1)

@@ -1,0 +1,117 @@
+"""Branch and bound on unstable ReLUs, over many images and rival classes at once."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from withstand.proofs.chain import Chain
+from withstand.proofs.nodes import Bound, Nodes, optimise
+from withstand.proofs.relaxation import chord
+from withstand.proofs.tightening import bound_neurons, lowest, plain_lines, tighten
+from withstand.threat import Ball
+
+# Takes images and inputs that may fool the network; says which did.
+Propose = Callable[[Tensor, Tensor], Tensor]
+
+_BATCH_VALUES = 2**16
+STEPS, ROOT_ROUNDS, ROUNDS, NEURONS, DEEPER = 5, 4, 2, 48, 2.0
+
+
+class Search:
+    """Tries to show, for each image, that the label leads every rival by `safety` all over the ball.
+
+    `open`, `[images, classes]`, marks the rivals not yet ruled out. An image with none left is proved.
+    """
+
+    def __init__(self, chain: Chain, ball: Ball, labels: Tensor, safety: Tensor, open_rivals: Tensor) -> None:
+        self.chain, self.ball, self.labels, self.safety = chain, ball, labels, safety
+        self.open = open_rivals.clone()
+        self.lower, self.upper = bound_neurons(chain, ball)
+        self.batch = max(16, _BATCH_VALUES // (len(chain.leak) + ball.centre.shape[1]))
+        self.spent = torch.zeros_like(labels)
+        for image, rival in self._open_pairs():
+            rows, constant = self._goal(image, rival)
+            lines = plain_lines(self.lower[image], self.upper[image], chain.leak)
+            value = lowest(chain, ball[image], lines, len(chain.spans), rows[:, None], constant[:, None])[:, 0]
+            self.open[image, rival] = ~_positive(value)
+
+    def _open_pairs(self) -> list[tuple[Tensor, ...]]:
+        return [pairs.unbind(1) for pairs in self.open.nonzero().split(self.batch) if len(pairs)]
+
+    def _goal(self, image: Tensor, rival: Tensor) -> tuple[Tensor, Tensor]:
+        last, label = self.chain.blocks[-1], self.labels[image]
+        constant = last.offset[label] - last.offset[rival] - self.safety[image]
+        return last.rows(label) - last.rows(rival), constant
+
+    def run(self, wanted: Tensor, budget: Tensor, propose: Propose) -> Tensor:
+        """Search the `wanted` images, depth first so that memory stays bounded. Returns those proved.
+
+        An image is given up once it has made more than `budget` nodes by branching.
+        """
+        alive = wanted.clone()
+        for image, rival in self._open_pairs():
+            lower, upper = self.lower[image], self.upper[image]
+            above, height = chord(lower, upper, self.chain.leak)
+            stack, rounds = [Nodes(image, rival, lower, upper, above * height.sign())], ROOT_ROUNDS
+            while stack:
+                nodes = self._pop(stack)
+                nodes = nodes[alive[nodes.image]]
+                for _ in range(rounds):
+                    nodes, bound = self._bound(nodes)
+                rounds = ROUNDS
+                if bound is None:
+                    continue
+                alive[self._try_minimisers(nodes, bound, propose)] = False
+                self.spent += 2 * nodes.image.bincount(minlength=len(alive))
+                alive &= self.spent <= budget
+                stack.append(self._branch(nodes, bound))
+        return alive
+
+    def _pop(self, stack: list[Nodes]) -> Nodes:
+        parts = [stack.pop()]
+        while stack and sum(map(len, parts)) < self.batch:
+            parts.insert(0, stack.pop())
+        nodes = Nodes.concatenate(parts)
+        if len(nodes) > self.batch:
+            stack.append(nodes[: -self.batch])
+        return nodes[-self.batch :]
+
+    def _bound(self, nodes: Nodes) -> tuple[Nodes, Bound | None]:
+        """The nodes that may still hold a counterexample, tightened, with their bound."""
+        if not len(nodes):
+            return nodes, None
+        bound = optimise(self.chain, self.ball[nodes.image], nodes, *self._goal(nodes.image, nodes.rival), STEPS)
+        left = (~_positive(bound.value)).nonzero()[:, 0]
+        nodes, bound = nodes[left], bound[left]
+        if not len(nodes):
+            return nodes, None
+        tighten(self.chain, self.ball[nodes.image], nodes, bound, NEURONS)
+        left = (~(nodes.lower > nodes.upper).any(1)).nonzero()[:, 0]
+        return nodes[left], bound[left] if len(left) else None
+
+    def _try_minimisers(self, nodes: Nodes, bound: Bound, propose: Propose) -> Tensor:
+        image = nodes.image.repeat(2)
+        x = self.ball[image].project(torch.cat([bound.point, bound.mean_point]))
+        fooled = self.chain.network.logits(x).argmax(1) != self.labels[image]
+        return image[fooled][propose(image[fooled], x[fooled])] if fooled.any() else image[:0]
+
+    def _branch(self, nodes: Nodes, bound: Bound) -> Nodes:
+        """Split the ReLU whose chord costs most. A node with none left goes round again."""
+        if not self.chain.spans:
+            return nodes
+        height = bound.lines.height
+        weights = [(-rows).clamp_(min=1e-12) * DEEPER ** min(k, 1) for k, rows in enumerate(bound.rows[1:])]
+        cost, neuron = (height * torch.cat(weights, 1)).max(1)
+        split = (cost > 0) & (height.gather(1, neuron[:, None])[:, 0] > 0)
+        parent = torch.repeat_interleave(1 + split)
+        children = nodes[parent]
+        off = ((1 + split).cumsum(0) - 1)[split]
+        neuron = neuron[split]
+        children.upper[off, neuron] = children.lower[off - 1, neuron] = 0
+        children.dual[off, neuron] = children.dual[off - 1, neuron] = 0
+        return children
+
+
+def _positive(value: Tensor) -> Tensor:
+    return (value > 0) & value.isfinite()
