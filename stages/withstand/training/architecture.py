@@ -1,0 +1,41 @@
+"""A stack of freshly initialised networks, one for each seed."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from withstand.errors import InputError
+from withstand.layers import Conv, Layer, Linear, ReLU
+from withstand.network import Network
+from withstand.randomness import Stream
+from withstand.training.settings import Recipe
+
+
+def build_stack(recipe: Recipe, shape: Sequence[int], classes: list[str], seeds: Sequence[int]) -> Network:
+    """Each entry of `channels` is a 4×4 convolution that halves the image; `hidden` layers follow."""
+    streams = [Stream(seed, "weights") for seed in seeds]
+
+    def draw(outputs: int, *inputs: int) -> tuple[Tensor, Tensor]:
+        bound = math.prod(inputs) ** -0.5  # as torch.nn initialises its layers
+        weight = torch.stack([stream.uniform(outputs, *inputs) for stream in streams])
+        return weight * bound, torch.stack([stream.uniform(outputs) for stream in streams]) * bound
+
+    layers: list[Layer] = []
+    current = tuple(shape)
+    for channels in recipe.channels:
+        if len(current) != 3 or min(current[1:]) < 2:
+            raise InputError(
+                f"channels: {len(recipe.channels)} convolutions need images of at least "
+                f"{2 ** len(recipe.channels)} pixels a side, but the data has shape {tuple(shape)}; "
+                "if its rows are images, set data.shape"
+            )
+        convolution = Conv(*draw(channels, current[0], 4, 4), current, stride=(2, 2), padding=(1, 1))
+        layers += [convolution, ReLU()]
+        current = convolution.output_shape
+    width = math.prod(current)
+    for outputs in recipe.hidden:
+        layers += [Linear(*draw(outputs, width)), ReLU()]
+        width = outputs
+    return Network(shape, [*layers, Linear(*draw(len(classes), width))], classes)

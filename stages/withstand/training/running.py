@@ -1,0 +1,75 @@
+"""Training a model's seeds on all cores, and writing its folder."""
+
+import csv
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from withstand.data.dataset import Array, Dataset
+from withstand.progress import progress_bar
+
+from withstand.storage import save_network
+from withstand.training.architecture import build_stack
+from withstand.training.loop import Trained, flatten_weights, train_stack
+from withstand.training.settings import Recipe
+from withstand.workers import even_slices, run_all, worker_count
+
+
+def train_seeds(
+    recipe: Recipe,
+    data: Dataset,
+    seeds: Sequence[int],
+    validation: Dataset | None = None,
+    device: str = "cpu",
+    title: str = "",
+) -> Trained:
+    """Each core takes a slice of the stack: these products are too small for threads to share well."""
+
+    def work(rows: slice) -> tuple[Array, list[dict[str, float]], Array | None]:
+        with progress_bar(title * (rows.stop == len(seeds)), recipe.epochs, "epoch") as bar:
+            trained = train_stack(recipe, data, seeds[rows], validation, device, bar.update)
+        return flatten_weights(trained.stack).numpy(), trained.history, trained.validation
+
+    stack = build_stack(recipe, data.x.shape[1:], data.classes, seeds)
+    slices = even_slices(len(seeds), -(-len(seeds) // worker_count(device)))
+    weights, histories, scores = zip(*run_all([partial(work, rows) for rows in slices], device), strict=True)
+    flatten_weights(stack).copy_(torch.from_numpy(np.concatenate(weights)))
+    history = sorted((row for rows in histories for row in rows), key=lambda row: seeds.index(int(row["seed"])))
+    return Trained(stack.map_weights(torch.clone), history, None if validation is None else np.concatenate(scores))
+
+
+def collapse_warnings(trained: Trained, data: Dataset, seeds: Sequence[int]) -> list[str]:
+    x = torch.from_numpy(data.x[:: -(-len(data) // 1000)]).flatten(1)
+    predictions = trained.stack.logits(x.expand(len(seeds), -1, -1)).argmax(-1)
+    collapsed = [str(seed) for seed, row in zip(seeds, predictions, strict=True) if len(row.unique()) == 1]
+    if not collapsed:
+        return []
+    return [
+        f"training collapsed to one class (seed {', '.join(collapsed)}), which only looks robust; "
+        "try a smaller epsilon, a longer warmup or a lower learning_rate"
+    ]
+
+
+def save_model(trained: Trained, recipe: Recipe, seeds: Sequence[int], warnings: list[str], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    save_network(trained.stack, folder / "model.safetensors")
+    threat = {"epsilon": recipe.epsilon, "norm": recipe.norm}
+    info = {
+        "seeds": list(seeds),
+        "method": recipe.method,
+        **(dict.fromkeys(threat) if recipe.method == "standard" else threat),
+        **trained.stack.member(0).costs(),
+        "warnings": warnings,
+    }
+    if trained.validation is not None:
+        clean, robust = (round(100 * float(share), 2) for share in trained.validation.mean(0))
+        info["validation"] = {"clean": clean, "robust": robust}
+    (folder / "info.json").write_text(json.dumps(info, indent=2) + "\n", newline="\n")
+    with (folder / "history.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(trained.history[-1]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({key: round(value, 5) for key, value in row.items()} for row in trained.history)
