@@ -44,7 +44,7 @@ def test_a_study_is_a_dvc_project_with_this_repositorys_pipeline(tmp_path):
     with Repo(str(study)) as repo:
         assert Path(repo.scm.root_dir) == study
         assert (repo.config["core"]["analytics"], repo.config["core"]["check_update"]) == (False, False)
-        assert "split" in [stage.addressing for stage in repo.index.stages]
+        assert "split" in [stage.name for stage in repo.index.stages]
 
 
 def test_no_file_is_overwritten(tmp_path, capsys):
@@ -103,7 +103,7 @@ def test_a_wheel_built_from_the_sdist_starts_the_same_study(tmp_path):
         names = wheel.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"withstand"}
     assert sum(name.endswith("data/dataset.py") for name in names) == 1
-    command = [sys.executable, "-S", "-m", "withstand.cli.main", "init", "from-wheel"]
+    command = [sys.executable, "-m", "withstand.cli.main", "init", "from-wheel"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, check=True)
     init(tmp_path / "from-checkout")
     assert contents(tmp_path / "from-wheel") == contents(tmp_path / "from-checkout")

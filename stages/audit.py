@@ -1,0 +1,29 @@
+"""Break each test image or prove it safe, for one model: `python stages/audit.py NAME`."""
+
+import sys
+
+from withstand import environment
+from withstand.attacks.settings import AttackSettings
+from withstand.auditing.jobs import Job, Place, run_jobs
+from withstand.auditing.settings import AuditSettings
+from withstand.data.dataset import Dataset
+from withstand.errors import exit_on_error
+from withstand.importers.folders import open_members
+from withstand.paths import ATTACKS, AUDITS, CHUNKS, SPLIT, member_file
+from withstand.records import Witnesses
+from withstand.settings import read_section
+
+if __name__ == "__main__":
+    with exit_on_error():
+        name = sys.argv[1]
+        attack: AttackSettings = read_section(AttackSettings, "attack")
+        audit: AuditSettings = read_section(AuditSettings, "audit")
+        data, members = Dataset.load(SPLIT / "test.npz"), open_members(name)
+        jobs = []
+        for seed, module in members:
+            known = Witnesses.load(member_file(ATTACKS, name, seed, "witnesses.npz"))
+            jobs.append(Job(module, data.x, data.y, attack, audit, seed or 0, known, targeted=True))
+        place = Place(environment.device(), environment.scheduler(), CHUNKS / name, f"audit {name}")
+        for (seed, _), (record, witnesses) in zip(members, run_jobs(jobs, place), strict=True):
+            record.save(member_file(AUDITS, name, seed, "record.npz"))
+            witnesses.save(member_file(AUDITS, name, seed, "witnesses.npz"))

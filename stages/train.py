@@ -1,0 +1,23 @@
+"""Train every seed of one model: `python stages/train.py NAME`."""
+
+import sys
+
+from withstand import environment
+from withstand.data.dataset import Dataset
+from withstand.errors import exit_on_error
+from withstand.paths import MODELS, SPLIT
+from withstand.settings import Seeds, parse, read_params
+from withstand.training.running import collapse_warnings, save_model, train_seeds
+from withstand.training.settings import read_recipe
+
+if __name__ == "__main__":
+    with exit_on_error():
+        name, params = sys.argv[1], read_params()
+        recipe = read_recipe(params, name)
+        seeds: list[int] = parse(Seeds, params.get("seeds"), "seeds")
+        data, validation = (Dataset.load(SPLIT / f"{part}.npz") for part in ("train", "validation"))
+        trained = train_seeds(recipe, data, seeds, validation or None, environment.device(), f"train {name}")
+        warnings = collapse_warnings(trained, data, seeds)
+        save_model(trained, recipe, seeds, warnings, MODELS / name)
+        for warning in warnings:
+            print(f"warning: {name}: {warning}", file=sys.stderr)

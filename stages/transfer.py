@@ -1,0 +1,26 @@
+"""Try each network's PGD inputs on every other network."""
+
+from withstand import environment
+from withstand.attacks.running import run_transfer
+from withstand.attacks.settings import AttackSettings
+from withstand.data.dataset import Dataset
+from withstand.errors import exit_on_error
+from withstand.importers.folders import open_members
+from withstand.paths import ATTACKS, SPLIT, TRANSFER, member_file
+from withstand.records import AttackRecord, TransferRecord
+from withstand.settings import parse, read_params
+
+if __name__ == "__main__":
+    with exit_on_error():
+        params, data = read_params(), Dataset.load(SPLIT / "test.npz")
+        settings: AttackSettings = parse(AttackSettings, params.get("attack"), "attack")
+        networks = {
+            (name, seed): module
+            for name in (*params["models"], *params["imported"])
+            for seed, module in open_members(name)
+        }
+        candidates = [AttackRecord.load(member_file(ATTACKS, *key, "record.npz")).candidates for key in networks]
+        results = run_transfer([*networks.values()], candidates, data.x, data.y, settings, environment.device())
+        for key, (correct, witnesses) in zip(networks, results, strict=True):
+            TransferRecord([*map(list, networks)], correct).save(member_file(TRANSFER, *key, "record.npz"))
+            witnesses.save(member_file(TRANSFER, *key, "witnesses.npz"))

@@ -1,0 +1,172 @@
+"""The attacks of the audit, on one chunk of images, each run only where it can pay."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from withstand.attacks.apgd import Climb, Goal, apgd
+from withstand.attacks.losses import Classifier, margin, one_hot, others
+from withstand.attacks.nearest import estimate_radius, nearest
+from withstand.attacks.square import square
+from withstand.randomness import Stream
+from withstand.referee import SAFETY, Referee
+from withstand.threat import Ball
+
+RIVALS = 20  # at most this many of the likeliest rival classes are attacked
+NEAREST_RIVALS = 3
+SCREEN_STEPS, FULL_STEPS, RESTART_STEPS, RESTARTS = 10, 100, 30, 4
+PROBE_QUERIES, FULL_QUERIES = 60, 5000
+# A rival is dropped when the attack has left more than this share of its clean margin.
+HOPEFUL, CLOSE = 0.2, 0.08
+
+
+class Attacker:
+    """Methods take `images`, as indices into the chunk, and a float64 `radius` for each image of the chunk.
+
+    `suspicious` means that a check has tripped: no rival is dropped, and the black-box attack runs in full.
+    """
+
+    def __init__(self, model: Classifier, referee: Referee, shape: Sequence[int], stream: Stream, suspicious: bool) -> None:
+        self.model, self.referee, self.shape, self.stream = model, referee, shape, stream
+        self.suspicious = suspicious
+        self.signs: Counter[str] = Counter()
+        self.logits = model.logits(referee.x).nan_to_num(0)
+        # Twice the referee's, so that what meets a goal here is accepted there.
+        self.safety = 2 * SAFETY * self.logits.abs().amax(1)
+        likeliest = others(self.logits, referee.chosen).topk(min(RIVALS, self.logits.shape[1] - 1)).indices
+        self.rivals = torch.zeros_like(self.logits, dtype=torch.bool).scatter_(1, likeliest, True)
+
+    def _ball(self, images: Tensor, radius: Tensor) -> Ball:
+        return self.referee.ball(self.referee.x[images], radius[images, None])
+
+    def _goal(self, images: Tensor, rivals: Tensor | None = None) -> Goal:
+        label = self.referee.chosen[images]
+        return Goal(1 - label if rivals is None else one_hot(rivals, label.shape[1]), label, self.safety[images])
+
+    def _standing(self, images: Tensor, radius: Tensor) -> Tensor:
+        return self.referee.radius[images] > radius[images]
+
+    def _climb(
+        self, images: Tensor, rivals: Tensor | None, radius: Tensor, steps: int, start: Tensor | None = None
+    ) -> Climb:
+        ball, goal = self._ball(images, radius), self._goal(images, rivals)
+        size = 2 if start is None else 0.5
+        if start is None:
+            start = ball.start(ball.noise(self.stream, *ball.centre.shape))
+        if not len(images):
+            return Climb(start, goal.safety, goal.safety)
+        climb = apgd(self.model, ball, goal, start, steps, images, size)
+        met = (climb.lead > -goal.safety) | self.suspicious
+        self.referee.judge(images[met], climb.x[met], radius[images[met]], "apgd" if rivals is None else "targeted")
+        return climb
+
+    def find_nearest(self, guess: float) -> None:
+        """Give every correct image its smallest breaking radius, which settles all larger radii at once."""
+        referee = self.referee
+        images, rivals = (self.rivals & referee.clean[:, None]).nonzero().unbind(1)
+        if not len(images):
+            return
+        widest = referee.ball.widest(referee.x.shape[1])
+        guesses = estimate_radius(self.model, referee.ball(referee.x[images], guess), self._goal(images, rivals))
+        guesses = guesses.view(-1, int(self.rivals[0].sum()))
+        radius, best = guesses.topk(min(NEAREST_RIVALS, guesses.shape[1]), largest=False)
+        images, rivals = (part.view_as(guesses).gather(1, best).flatten() for part in (images, rivals))
+        ball = referee.ball(referee.x[images], radius.view(-1, 1).clamp(widest * 1e-5, widest / 3))
+        self._shrink(images, rivals, ball, ball.start(0.1 * ball.noise(self.stream, *ball.centre.shape)))
+
+        unlimited = torch.full_like(referee.radius, widest)
+        left = referee.radius.isinf().nonzero()[:, 0]
+        for _ in range(2):
+            self._climb(left[self._standing(left, unlimited)], None, unlimited, FULL_STEPS)
+        self.signs["unlimited_radius"] += int(referee.radius.isinf().sum())
+        self._bisect(referee.radius.isinf().nonzero()[:, 0])
+        self.refine(left)
+
+    def _shrink(self, images: Tensor, rivals: Tensor, ball: Ball, start: Tensor) -> None:
+        x, found = nearest(self.model, ball, self._goal(images, rivals), start)
+        self.referee.judge(images[found], x[found], torch.inf, "nearest")
+
+    def refine(self, images: Tensor) -> None:
+        """Bring these images' witnesses nearer. The credit stays with the attack that found them."""
+        referee = self.referee
+        images = images[referee.radius[images].isfinite()]
+        if len(images):
+            credit = referee.found_by.copy()
+            self._shrink(images, referee.prediction[images], self._ball(images, referee.radius), referee.witness[images])
+            referee.found_by = credit
+
+    def _bisect(self, images: Tensor) -> None:
+        """With no gradient at all: walk towards the nearest image that gets another class."""
+        referee = self.referee
+        if not len(images):
+            return
+        x = referee.x[images]
+        same = referee.clean_prediction == referee.labels[images, None]
+        other = referee.x[torch.cdist(x, referee.x).masked_fill_(same, torch.inf).argmin(1)]
+        share = x.new_ones(len(x), 1)
+        for halving in range(1, 12):
+            fooled = referee.judge(images, x.lerp(other, share), torch.inf, "bisection")
+            share = (share + (1 - 2 * fooled[:, None]) / 2**halving).clamp_(max=1)
+
+    def white_box(self, radius: Tensor, open_rivals: Tensor) -> None:
+        """Screen each open rival briefly, then give the long runs to those that come close."""
+        images, rivals = (open_rivals & self.rivals).nonzero().unbind(1)
+        if not len(images):
+            return
+        self._climb(images.unique(), None, radius, FULL_STEPS if self.suspicious else 2 * SCREEN_STEPS)
+        keep = self._standing(images, radius)
+        images, rivals = images[keep], rivals[keep]
+        clean_margin = (self.logits * self.referee.chosen).sum(1, keepdim=True) - self.logits
+
+        def promising(climb: Climb, share: float) -> tuple[Tensor, Tensor, Climb]:
+            keep = self._standing(images, radius) & (-climb.lead < share * clean_margin[images, rivals])
+            return images[keep], rivals[keep], Climb(*(part[keep] for part in climb))
+
+        climb = self._climb(images, rivals, radius, SCREEN_STEPS)
+        images, rivals, climb = promising(climb, torch.inf if self.suspicious else HOPEFUL)
+        climb = self._climb(images, rivals, radius, FULL_STEPS)
+        images, rivals, climb = promising(climb, 2 * HOPEFUL if self.suspicious else CLOSE)
+        self._climb(images.repeat(RESTARTS), rivals.repeat(RESTARTS), radius, RESTART_STEPS)
+
+        for steps in (2 * FULL_STEPS, 0):
+            gaining = self._standing(images, radius) & (10 * climb.late_gain > -climb.lead)
+            images, rivals = images[gaining], rivals[gaining]
+            if steps:
+                climb = self._climb(images, rivals, radius, steps, climb.x[gaining])
+        self.signs["still_improving"] += len(images.unique())
+
+    def black_box(self, images: Tensor, radius: Tensor) -> None:
+        """Noise and a short Square attack. If either breaks anything, the full attack follows."""
+        if not len(images):
+            return
+        ball = self._ball(images, radius)
+        noise = ball.step(ball.centre, ball.noise(self.stream, *ball.centre.shape), ball.epsilon)
+        found = int(self.referee.judge(images, noise, radius[images], "noise").sum())
+        self.signs["noise_beats_white_box"] += found
+        for queries in (PROBE_QUERIES, FULL_QUERIES):
+            images = images[self._standing(images, radius)]
+            if not len(images) or (queries == FULL_QUERIES and not (found or self.suspicious)):
+                break
+            x = square(self.model, self._ball(images, radius), self._goal(images), self.shape, queries, self.stream)
+            broken = int(self.referee.judge(images, x, radius[images], "square").sum())
+            self.signs["black_box_beats_white_box"] += broken
+            found += broken
+
+    def steer(self, images: Tensor, epsilon: float, open_rivals: Tensor) -> Tensor:
+        """`[images, classes]` whether each image can be made to look like each other class."""
+        referee, classes = self.referee, self.logits.shape[1]
+        hits = torch.zeros_like(open_rivals)
+        radius = torch.full_like(referee.radius, epsilon)
+        pairs = open_rivals.nonzero()
+        for some in pairs[torch.isin(pairs[:, 0], images)].split(RIVALS * len(radius)):
+            if not len(some):
+                continue
+            rows, targets = some.unbind(1)
+            ball, target = self._ball(rows, radius), one_hot(targets, classes)
+            goal, alone = Goal(target, 1 - target, self.safety[rows]), torch.arange(len(rows), device=rows.device)
+            x = apgd(self.model, ball, goal, ball.centre, 2 * SCREEN_STEPS, alone).x
+            reached = margin(referee.model.logits(x), target) > 0
+            hits[rows, targets] = referee.judge(rows, x, epsilon, "targeted") & reached
+        return hits

@@ -1,0 +1,133 @@
+"""The audit of one chunk of images: the unit of work, here and on a cluster."""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from withstand.attacks.losses import Classifier
+from withstand.attacks.modules import borrowed
+from withstand.attacks.settings import AttackSettings
+from withstand.attacks.study import sweep
+from withstand.auditing.attacker import Attacker
+from withstand.auditing.checks import beyond_luck
+from withstand.auditing.prover import Prover
+from withstand.auditing.unmasking import Differences
+from withstand.network import Network
+from withstand.randomness import Stream
+from withstand.records import Array, Record, Witnesses
+from withstand.referee import Referee
+from withstand.threat import BALLS
+
+OTHER_RADII_SHARE = 10  # radii other than the headline get this many times fewer branches
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, ready to be audited."""
+
+    module: nn.Module
+    judge: Classifier  # what the referee runs
+    view: Classifier  # what attacks climb
+    network: Network | None  # what proofs are about
+    suspicious: bool
+    shape: tuple[int, ...]
+    attack: AttackSettings
+    max_branches: int
+    seed: int
+    device: str
+
+
+class Chunk(NamedTuple):
+    first: int  # the index of its first image
+    x: Array  # [images, features]
+    labels: Array
+    known: Witnesses | None  # from the study's attacks
+    steered: int  # this many of its first images are steered to every class
+
+
+@dataclass
+class Outcome(Record):
+    radius: Array
+    x: Array
+    prediction: Array
+    found_by: Array
+    clean_prediction: Array
+    proved_to: Array
+    proved_by: Array
+    targeted_hits: Array
+    targeted_tried: Array
+    signs: dict[str, int]
+
+
+def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
+    stream = Stream(subject.seed, "audit", chunk.first, device=subject.device)
+    view, settings = subject.view, subject.attack
+    if isinstance(view, Differences):
+        view = replace(view, stream=deepcopy(stream))
+    x, labels = (torch.tensor(part, device=subject.device) for part in (chunk.x, chunk.labels))
+    with borrowed(subject.module, subject.seed + chunk.first):
+        referee = Referee(subject.judge, BALLS[settings.norm], x, labels, ties=not isinstance(view, Network))
+        if chunk.known is not None:
+            referee.adopt(chunk.known)
+        attacker = Attacker(view, referee, subject.shape, stream, subject.suspicious)
+        prover = Prover(subject.network, referee)
+
+        study = sweep(view, referee, AttackSettings(norm=settings.norm, epsilon=settings.epsilon), stream, [settings.epsilon])
+        attacker.signs["one_step_beats_many"] = int(study.pgd.sum() - study.fgsm.sum())
+        attacker.find_nearest(settings.epsilon or 0.1)
+        attacker.suspicious |= any(beyond_luck(count, len(x)) for count in attacker.signs.values())
+        hits = _steer(attacker, chunk.steered, settings.epsilon)
+        _descend(attacker, prover, subject)
+        prover.check(chunk.first)
+
+    tried = referee.chosen[: chunk.steered] * referee.clean[: chunk.steered, None]
+    return Outcome(
+        **vars(referee.witnesses()),
+        clean_prediction=referee.clean_prediction.cpu().numpy(),
+        proved_to=prover.proved_to.cpu().numpy(),
+        proved_by=prover.proved_by,
+        targeted_hits=(tried.T @ hits[: chunk.steered].float()).long().cpu().numpy(),
+        targeted_tried=tried.sum(0).long().cpu().numpy(),
+        signs=dict(attacker.signs + Counter(nan_outputs=int(referee.logits.isnan().any(1).sum())))
+        | {"one_step_beats_many": attacker.signs["one_step_beats_many"]},
+    )
+
+
+def _steer(attacker: Attacker, count: int, epsilon: float) -> Tensor:
+    """Only an image that can be broken at all can be steered to a chosen class."""
+    referee = attacker.referee
+    images = (referee.clean & (referee.radius <= 1.05 * epsilon))[:count].nonzero()[:, 0]
+    return attacker.steer(images, epsilon, referee.chosen == 0)
+
+
+def _descend(attacker: Attacker, prover: Prover, subject: Subject) -> None:
+    """Work on each image at the largest radius that is still open for it, then move down.
+
+    A proof there holds at all smaller radii, and an attack that failed there is not run again below.
+    """
+    referee = attacker.referee
+    radii = referee.radius.new_tensor(subject.attack.radii)
+    ceiling = torch.full_like(referee.radius, torch.inf)
+    withstood = torch.zeros_like(referee.clean)
+    while True:
+        level = torch.searchsorted(radii, ceiling.minimum(referee.radius)) - 1
+        radius = radii[level.clamp(min=0)]
+        wanted = (level >= 0) & (radius > prover.proved_to) & ~(withstood & (prover.chain is None))
+        if not wanted.any():
+            return
+        open_rivals = prover.bound(wanted, radius)
+        attacked = open_rivals.any(1) & ~withstood & (radius > 0)
+        attacker.white_box(radius, open_rivals & attacked[:, None])
+        share = torch.where(radius == subject.attack.epsilon, 1, OTHER_RADII_SHARE)
+        prover.search(radius, subject.max_branches // share)
+        left = attacked & (referee.radius > radius) & (prover.proved_to < radius)
+        attacker.black_box(left.nonzero()[:, 0], radius)
+
+        fallen = wanted & (referee.radius <= radius)
+        attacker.refine(fallen.nonzero()[:, 0])
+        withstood = (withstood | attacked) & ~fallen
+        ceiling = torch.where(wanted, radius, ceiling)

@@ -1,0 +1,69 @@
+"""The proofs of the audit, on one chunk of images, from the cheapest to the dearest."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from withstand.errors import SoundnessError
+from withstand.network import Network
+from withstand.proofs.chain import Chain
+from withstand.proofs.intervals import interval_margins
+from withstand.proofs.search import Search
+from withstand.referee import SAFETY, Referee
+
+_FLOOR = 1e-9  # of the safety margin, for logits that cancel to about 0
+
+
+class Prover:
+    """With no network it proves nothing, and leaves every rival open."""
+
+    def __init__(self, network: Network | None, referee: Referee) -> None:
+        self.referee = referee
+        self.chain = None if network is None else Chain(network, referee.x)
+        self.proved_to = torch.full_like(referee.radius, -torch.inf)
+        self.proved_by = np.full(len(referee.x), "", "U12")
+        if network is not None:
+            size = network.logits(referee.x).abs().amax(1)
+            self.safety = (SAFETY * size.double()).clamp_(min=_FLOOR)
+        self._search: Search | None = None
+
+    def _record(self, images: Tensor, radius: Tensor, method: str) -> None:
+        self.proved_to[images] = radius[images]
+        self.proved_by[images.cpu().numpy()] = method
+
+    def bound(self, wanted: Tensor, radius: Tensor) -> Tensor:
+        """Interval, then linear bounds. Returns `[images, classes]`: the rivals that are still open."""
+        referee, self._search = self.referee, None
+        open_rivals = wanted[:, None] & (referee.chosen == 0)
+        if self.chain is None:
+            return open_rivals
+        ball = referee.ball(referee.x.double(), radius[:, None])
+        margins = interval_margins(self.chain.network, ball, referee.labels)
+        open_rivals &= ~((margins > self.safety[:, None]) & margins.isfinite())
+        left = open_rivals.any(1)
+        self._record((wanted & ~left).nonzero()[:, 0], radius, "interval")
+        self._images = images = left.nonzero()[:, 0]
+        if len(images):
+            self._search = Search(self.chain, ball[images], referee.labels[images], self.safety[images], open_rivals[images])
+            open_rivals[images] = self._search.open
+            self._record(images[~self._search.open.any(1)], radius, "linear")
+        return open_rivals
+
+    def search(self, radius: Tensor, budget: Tensor) -> None:
+        """Optimised slopes and branching, for the images of the last `bound` that still stand."""
+        if (search := self._search) is None:
+            return
+        referee, images = self.referee, self._images
+        wanted = search.open.any(1) & (referee.radius > radius)[images]
+        proved = search.run(
+            wanted, budget[images], lambda rows, x: referee.judge(images[rows], x, radius[images[rows]], "branching")
+        )
+        self._record(images[proved & (search.spent == 0)], radius, "slopes")
+        self._record(images[proved & (search.spent > 0)], radius, "branching")
+
+    def check(self, first_index: int) -> None:
+        for image in (self.referee.radius <= self.proved_to).nonzero()[:1, 0].tolist():
+            raise SoundnessError(
+                f"image {first_index + image} is proved up to ε = {self.proved_to[image]:g} but broken at "
+                f"{self.referee.radius[image]:g} by {self.referee.found_by[image]}; no result can be trusted"
+            )

@@ -1,0 +1,14 @@
+"""The `audit` section: how deep proofs go."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from withstand.settings import Section, Whole
+
+MAX_BRANCHES = 2000
+
+
+class AuditSettings(Section):
+    prove: bool = True
+    max_branches: Annotated[Whole, Field(ge=0, le=10**9)] = MAX_BRANCHES
