@@ -31,6 +31,7 @@ attack:
 audit:
   max_branches: 2000           # nodes for each image at the headline radius; other radii get fewer
 
-report: {}                     # examples: how many images are copied into metrics/ and plots/
+report:
+  examples: null               # images copied into metrics/ and plots/; null: 24 digits, none of your own
 
 imported: {}                   # models made elsewhere: a name, then its path

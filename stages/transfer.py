@@ -19,8 +19,12 @@ if __name__ == "__main__":
             for name in (*params["models"], *params["imported"])
             for seed, module in open_members(name)
         }
-        candidates = [AttackRecord.load(member_file(ATTACKS, *key, "record.npz")).candidates for key in networks]
-        results = run_transfer([*networks.values()], candidates, data.x, data.y, settings, environment.device())
+        candidates = [
+            AttackRecord.load(member_file(ATTACKS, *key, "record.npz")).candidates for key in networks
+        ]
+        results = run_transfer(
+            [*networks.values()], candidates, data.x, data.y, settings, environment.device()
+        )
         for key, (correct, witnesses) in zip(networks, results, strict=True):
             TransferRecord([*map(list, networks)], correct).save(member_file(TRANSFER, *key, "record.npz"))
             witnesses.save(member_file(TRANSFER, *key, "witnesses.npz"))

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from withstand.api import audit
     from withstand.importers.loading import load_model
+    from withstand.version import __version__
 
-__all__ = ["audit", "load_model"]
-__version__ = "0.1.0"
+__all__ = ["__version__", "audit", "load_model"]
 
-_HOMES = {"audit": "withstand.api", "load_model": "withstand.importers.loading"}
+_HOMES = {
+    "audit": "withstand.api",
+    "load_model": "withstand.importers.loading",
+    "__version__": "withstand.version",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -50,7 +50,9 @@ def audit(
     settings: AuditSettings = parse(AuditSettings, {"prove": prove, "max_branches": max_branches})
     module = model if isinstance(model, nn.Module) else from_scikit(model, torch.tensor(images[:256]))
     module = on_device(module, str(device))
-    labels, classes, assumed = read_labels(y, len(images), count_outputs(module, images, str(device)), class_names(module))
+    labels, classes, assumed = read_labels(
+        y, len(images), count_outputs(module, images, str(device)), class_names(module)
+    )
     job = Job(module, images, labels, attack, settings, parse(Seed, seed, "seed"))
     place = Place(str(device), scheduler, Path(resume) if resume else None, "audit" if progress else "")
     [(record, witnesses)] = run_jobs([job], place)

@@ -21,7 +21,9 @@ class Referee:
     are rounded or clipped produce those on purpose.
     """
 
-    def __init__(self, model: Classifier, ball: type[Ball], x: Tensor, labels: Tensor, ties: bool = False) -> None:
+    def __init__(
+        self, model: Classifier, ball: type[Ball], x: Tensor, labels: Tensor, ties: bool = False
+    ) -> None:
         self.model, self.ball, self.x, self.labels, self.ties = model, ball, x, labels, ties
         self.logits = model.logits(x)
         self.chosen = one_hot(labels, self.logits.shape[1])
@@ -73,7 +75,8 @@ class Referee:
     def adopt(self, earlier: Witnesses) -> None:
         """Take over what a referee of the same model and images has already accepted."""
         radius, x, prediction = (
-            torch.tensor(part, device=self.x.device) for part in (earlier.radius, earlier.x, earlier.prediction)
+            torch.tensor(part, device=self.x.device)
+            for part in (earlier.radius, earlier.x, earlier.prediction)
         )
         nearer = radius < self.radius
         self.radius[nearer], self.witness[nearer] = radius[nearer], x[nearer]
@@ -83,5 +86,7 @@ class Referee:
         self.clean_prediction = torch.where(self.clean, self.clean_prediction, self.prediction)
 
     def witnesses(self) -> Witnesses:
-        radius, x, prediction = (part.cpu().numpy().copy() for part in (self.radius, self.witness, self.prediction))
+        radius, x, prediction = (
+            part.cpu().numpy().copy() for part in (self.radius, self.witness, self.prediction)
+        )
         return Witnesses(radius, x, prediction, self.found_by.copy())

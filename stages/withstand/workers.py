@@ -45,7 +45,12 @@ def worker_count(device: str = "cpu") -> int:
 
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
-    """One thread, and full float32 on a GPU, whose default for convolutions rounds to 10 bits."""
+    """One thread, and full float32 on a GPU, whose default for convolutions rounds to 10 bits.
+
+    Numbers below 1e-38 become 0: dead neurons' gradients decay to them, and slow some processors fivefold.
+    """
+    flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     threads, precisions = torch.get_num_threads(), [backend.fp32_precision for backend in backends]
     torch.set_num_threads(1)
@@ -54,6 +59,7 @@ def exact_arithmetic() -> Iterator[None]:
     try:
         yield
     finally:
+        torch.set_flush_denormal(flushing)
         torch.set_num_threads(threads)
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
@@ -77,7 +83,9 @@ def _run_inherited(index: int) -> Any:
     return _inherited[index]()
 
 
-def run_units(units: Sequence[Callable[[], Result]], device: str = "cpu") -> Generator[tuple[int, Result], None, None]:
+def run_units(
+    units: Sequence[Callable[[], Result]], device: str = "cpu"
+) -> Generator[tuple[int, Result], None, None]:
     """Each unit's index and result, as they finish. Results should hold arrays, not tensors."""
     check_device(device)
     workers = min(worker_count(device), len(units))
@@ -86,7 +94,9 @@ def run_units(units: Sequence[Callable[[], Result]], device: str = "cpu") -> Gen
             yield from ((index, unit()) for index, unit in enumerate(units))
             return
         others = set(multiprocessing.active_children())
-        with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (units,)) as pool:
+        with ProcessPoolExecutor(
+            workers, multiprocessing.get_context("fork"), _start_worker, (units,)
+        ) as pool:
             with warnings.catch_warnings():
                 # The threads that Python warns of are torch's idle ones, which workers never use.
                 warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
@@ -96,7 +106,9 @@ def run_units(units: Sequence[Callable[[], Result]], device: str = "cpu") -> Gen
                 for future in as_completed(futures):
                     yield futures.pop(future), future.result()
             except BrokenExecutor:
-                raise WithstandError("a worker was killed, perhaps for memory; set WITHSTAND_WORKERS=1") from None
+                raise WithstandError(
+                    "a worker was killed, perhaps for memory; set WITHSTAND_WORKERS=1"
+                ) from None
             finally:
                 for process in own if futures else ():
                     process.kill()

@@ -12,7 +12,7 @@ from withstand.threat import Ball
 
 @dataclass
 class Goal:
-    """Raise the best of the classes `up` over the best of `down`, by `safety`. Masks are `[rows, classes]`."""
+    """Raise the best of the classes `up` over the best of `down`, by `safety`. Both are masks."""
 
     up: Tensor
     down: Tensor
@@ -51,7 +51,9 @@ def _checkpoints(steps: int) -> list[int]:
     return [*points, steps]
 
 
-def apgd(model: Classifier, ball: Ball, goal: Goal, start: Tensor, steps: int, group: Tensor, size: float = 2) -> Climb:
+def apgd(
+    model: Classifier, ball: Ball, goal: Goal, start: Tensor, steps: int, group: Tensor, size: float = 2
+) -> Climb:
     """Climb from `start` with a first step of `size` radii. A row stops once any in its `group` succeeds."""
     result = Climb(start.clone(), start.new_full((len(start),), -1e30), start.new_zeros(len(start)))
     rows = torch.arange(len(start), device=start.device)

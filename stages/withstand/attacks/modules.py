@@ -92,7 +92,9 @@ class Opaque:
 
 def as_classifier(module: nn.Module, x: Tensor) -> Classifier:
     """The module as the referee runs it. `x` holds a few inputs, in their own shape."""
-    weights = (weight for weight in chain(module.parameters(), module.buffers()) if weight.is_floating_point())
+    weights = (
+        weight for weight in chain(module.parameters(), module.buffers()) if weight.is_floating_point()
+    )
     model = Opaque(module, x.shape[1:], next(weights, x).dtype)
     try:
         first, second = (model.logits(x.flatten(1)) for _ in range(2))
@@ -103,6 +105,10 @@ def as_classifier(module: nn.Module, x: Tensor) -> Classifier:
         raise InputError("the model has one output; for a single logit z, return the two logits (0, z)")
     if not torch.allclose(first, second, rtol=1e-6, atol=0, equal_nan=True):
         return replace(model, draws=DRAWS)
-    if isinstance(module, Network) and model.dtype == x.dtype and shapes_agree(x.shape[1:], module.input_shape):
+    if (
+        isinstance(module, Network)
+        and model.dtype == x.dtype
+        and shapes_agree(x.shape[1:], module.input_shape)
+    ):
         return module if torch.equal(module.logits(x.flatten(1)), first) else model
     return model

@@ -28,15 +28,24 @@ def _referee(module: nn.Module, x: Array, labels: Array, settings: AttackSetting
     return Referee(model, BALLS[settings.norm], images.flatten(1), labelled, not isinstance(model, Network))
 
 
-def _by_chunk(work: Callable[..., tuple], members: int, x: Array, device: str, title: str) -> list[list[tuple]]:
+def _by_chunk(
+    work: Callable[..., tuple], members: int, x: Array, device: str, title: str
+) -> list[list[tuple]]:
     """`work(member, rows)` for every chunk of every member."""
     chunks = even_slices(len(x), max(128, _CHUNK_VALUES // x[0].size) * (1 if device == "cpu" else 16))
-    done = run_all([partial(work, member, rows) for member in range(members) for rows in chunks], device, title)
+    done = run_all(
+        [partial(work, member, rows) for member in range(members) for rows in chunks], device, title
+    )
     return [done[start : start + len(chunks)] for start in range(0, len(done), len(chunks))]
 
 
 def run_study(
-    members: Sequence[Member], x: Array, labels: Array, settings: AttackSettings, device: str = "cpu", title: str = ""
+    members: Sequence[Member],
+    x: Array,
+    labels: Array,
+    settings: AttackSettings,
+    device: str = "cpu",
+    title: str = "",
 ) -> list[tuple[AttackRecord, Witnesses]]:
     """FGSM and PGD at every radius, each network with its own gradients."""
     check_device(device)
@@ -49,10 +58,16 @@ def run_study(
             stream = Stream(seed, "attack", rows.start, device=device)
             return sweep(referee.model, referee, settings, stream, settings.radii), referee.witnesses()
 
-    def join(records: Sequence[AttackRecord], witnesses: Sequence[Witnesses]) -> tuple[AttackRecord, Witnesses]:
-        clean, fgsm, pgd = (np.hstack([getattr(r, name) for r in records]) for name in ("clean", "fgsm", "pgd"))
+    def join(
+        records: Sequence[AttackRecord], witnesses: Sequence[Witnesses]
+    ) -> tuple[AttackRecord, Witnesses]:
+        clean, fgsm, pgd = (
+            np.hstack([getattr(r, name) for r in records]) for name in ("clean", "fgsm", "pgd")
+        )
         candidates = np.concatenate([record.candidates for record in records])
-        return AttackRecord(records[0].epsilons, clean, fgsm, pgd, candidates), Witnesses.concatenate(witnesses)
+        return AttackRecord(records[0].epsilons, clean, fgsm, pgd, candidates), Witnesses.concatenate(
+            witnesses
+        )
 
     return [join(*zip(*parts, strict=True)) for parts in _by_chunk(work, len(members), x, device, title)]
 
@@ -76,7 +91,11 @@ def run_transfer(
 
             def survives(source: int) -> Array:
                 inputs = torch.tensor(candidates[source][rows], device=device)
-                return (referee.clean & ~referee.judge(images, inputs, settings.epsilon, "transfer")).cpu().numpy()
+                return (
+                    (referee.clean & ~referee.judge(images, inputs, settings.epsilon, "transfer"))
+                    .cpu()
+                    .numpy()
+                )
 
             correct = [survives(source) for source in range(len(modules)) if source != target]
             # Taken before the network meets its own attack, whose breaks are not transfer's.

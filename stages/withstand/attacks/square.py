@@ -33,7 +33,9 @@ def window(picture: Tensor, progress: float, stream: Stream) -> Tensor:
     return picture[:, top : top + tall, left : left + wide].reshape(channels, -1)
 
 
-def square(model: Classifier, ball: Ball, goal: Goal, shape: Sequence[int], queries: int, stream: Stream) -> Tensor:
+def square(
+    model: Classifier, ball: Ball, goal: Goal, shape: Sequence[int], queries: int, stream: Stream
+) -> Tensor:
     """The best point of each row. It starts from stripes, and keeps each change that does not lose."""
     picture = _picture(shape).to(ball.centre.device)
     channels, _, width = picture.shape

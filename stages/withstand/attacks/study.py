@@ -41,4 +41,6 @@ def sweep(
         correct[1, index] &= ~referee.judge(images, many_steps, epsilon, "pgd")
         if epsilon == settings.epsilon:
             headline = many_steps
-    return AttackRecord(np.array(radii), *(part.cpu().numpy() for part in (referee.clean, *correct, headline)))
+    return AttackRecord(
+        np.array(radii), *(part.cpu().numpy() for part in (referee.clean, *correct, headline))
+    )

@@ -28,7 +28,9 @@ class Attacker:
     `suspicious` means that a check has tripped: no rival is dropped, and the black-box attack runs in full.
     """
 
-    def __init__(self, model: Classifier, referee: Referee, shape: Sequence[int], stream: Stream, suspicious: bool) -> None:
+    def __init__(
+        self, model: Classifier, referee: Referee, shape: Sequence[int], stream: Stream, suspicious: bool
+    ) -> None:
         self.model, self.referee, self.shape, self.stream = model, referee, shape, stream
         self.suspicious = suspicious
         self.signs: Counter[str] = Counter()
@@ -43,7 +45,9 @@ class Attacker:
 
     def _goal(self, images: Tensor, rivals: Tensor | None = None) -> Goal:
         label = self.referee.chosen[images]
-        return Goal(1 - label if rivals is None else one_hot(rivals, label.shape[1]), label, self.safety[images])
+        return Goal(
+            1 - label if rivals is None else one_hot(rivals, label.shape[1]), label, self.safety[images]
+        )
 
     def _standing(self, images: Tensor, radius: Tensor) -> Tensor:
         return self.referee.radius[images] > radius[images]
@@ -59,7 +63,9 @@ class Attacker:
             return Climb(start, goal.safety, goal.safety)
         climb = apgd(self.model, ball, goal, start, steps, images, size)
         met = (climb.lead > -goal.safety) | self.suspicious
-        self.referee.judge(images[met], climb.x[met], radius[images[met]], "apgd" if rivals is None else "targeted")
+        self.referee.judge(
+            images[met], climb.x[met], radius[images[met]], "apgd" if rivals is None else "targeted"
+        )
         return climb
 
     def find_nearest(self, guess: float) -> None:
@@ -69,7 +75,9 @@ class Attacker:
         if not len(images):
             return
         widest = referee.ball.widest(referee.x.shape[1])
-        guesses = estimate_radius(self.model, referee.ball(referee.x[images], guess), self._goal(images, rivals))
+        guesses = estimate_radius(
+            self.model, referee.ball(referee.x[images], guess), self._goal(images, rivals)
+        )
         guesses = guesses.view(-1, int(self.rivals[0].sum()))
         radius, best = guesses.topk(min(NEAREST_RIVALS, guesses.shape[1]), largest=False)
         images, rivals = (part.view_as(guesses).gather(1, best).flatten() for part in (images, rivals))
@@ -94,7 +102,12 @@ class Attacker:
         images = images[referee.radius[images].isfinite()]
         if len(images):
             credit = referee.found_by.copy()
-            self._shrink(images, referee.prediction[images], self._ball(images, referee.radius), referee.witness[images])
+            self._shrink(
+                images,
+                referee.prediction[images],
+                self._ball(images, referee.radius),
+                referee.witness[images],
+            )
             referee.found_by = credit
 
     def _bisect(self, images: Tensor) -> None:
@@ -149,7 +162,9 @@ class Attacker:
             images = images[self._standing(images, radius)]
             if not len(images) or (queries == FULL_QUERIES and not (found or self.suspicious)):
                 break
-            x = square(self.model, self._ball(images, radius), self._goal(images), self.shape, queries, self.stream)
+            x = square(
+                self.model, self._ball(images, radius), self._goal(images), self.shape, queries, self.stream
+            )
             broken = int(self.referee.judge(images, x, radius[images], "square").sum())
             self.signs["black_box_beats_white_box"] += broken
             found += broken
@@ -165,7 +180,10 @@ class Attacker:
                 continue
             rows, targets = some.unbind(1)
             ball, target = self._ball(rows, radius), one_hot(targets, classes)
-            goal, alone = Goal(target, 1 - target, self.safety[rows]), torch.arange(len(rows), device=rows.device)
+            goal, alone = (
+                Goal(target, 1 - target, self.safety[rows]),
+                torch.arange(len(rows), device=rows.device),
+            )
             x = apgd(self.model, ball, goal, ball.centre, 2 * SCREEN_STEPS, alone).x
             reached = margin(referee.model.logits(x), target) > 0
             hits[rows, targets] = referee.judge(rows, x, epsilon, "targeted") & reached

@@ -76,7 +76,13 @@ def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
         attacker = Attacker(view, referee, subject.shape, stream, subject.suspicious)
         prover = Prover(subject.network, referee)
 
-        study = sweep(view, referee, AttackSettings(norm=settings.norm, epsilon=settings.epsilon), stream, [settings.epsilon])
+        study = sweep(
+            view,
+            referee,
+            AttackSettings(norm=settings.norm, epsilon=settings.epsilon),
+            stream,
+            [settings.epsilon],
+        )
         attacker.signs["one_step_beats_many"] = int(study.pgd.sum() - study.fgsm.sum())
         attacker.find_nearest(settings.epsilon or 0.1)
         attacker.suspicious |= any(beyond_luck(count, len(x)) for count in attacker.signs.values())

@@ -20,7 +20,9 @@ _SATURATED_MARGIN = 50  # cross-entropy's gradient is lost to float32 from about
 _GRADIENT_DRAWS = 8
 
 
-def diagnose(judge: Classifier, network: Network | None, x: Tensor, seed: int) -> tuple[Classifier, list[Finding]]:
+def diagnose(
+    judge: Classifier, network: Network | None, x: Tensor, seed: int
+) -> tuple[Classifier, list[Finding]]:
     """The view of the model that attacks should climb, and what is wrong with the model's own."""
     output = judge.logits(x)
     chosen = one_hot(output.argmax(1), output.shape[1])

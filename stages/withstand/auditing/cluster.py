@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from itertools import islice
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from withstand.auditing.cascade import Chunk, Outcome, Subject, audit_chunk
@@ -34,19 +34,24 @@ def _remote(subject: bytes, chunk: Chunk, code: str) -> Outcome:
     import cloudpickle
 
     if code != code_digest(ALL_CODE):
-        raise WithstandError("a Dask worker runs other withstand code than this; give it the same stages/ folder")
+        raise WithstandError(
+            "a Dask worker runs other withstand code than this; give it the same stages/ folder"
+        )
     # A Dask worker's threads share torch's settings and its global generator, so they take turns.
     with _TURN, exact_arithmetic():
         return audit_chunk(cloudpickle.loads(subject), chunk)
 
 
-def run_on_cluster(client: Any, work: Sequence[tuple[Subject, Chunk]]) -> Generator[tuple[int, Outcome], None, None]:
+def run_on_cluster(
+    client: Any, work: Sequence[tuple[Subject, Chunk]]
+) -> Generator[tuple[int, Outcome], None, None]:
     """Each chunk's index and outcome, as they finish. Dask runs a lost worker's chunks again."""
     import cloudpickle
     from distributed import KilledWorker, as_completed
 
     models: dict[int, Any] = {}
-    waiting, running, indices = iter(enumerate(work)), as_completed(loop=client.loop), {}
+    indices: dict[Any, int] = {}
+    waiting, running = iter(enumerate(work)), as_completed(loop=client.loop)
 
     def submit_more() -> None:
         # Only a few chunks are in flight for each worker, so the scheduler never holds the whole data set.

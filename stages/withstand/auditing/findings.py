@@ -17,9 +17,12 @@ _CHECKS = {
         "Attacks used the margin, at its own scale; expect other tools to overstate this model's robustness.",
         True,
     ),
-    "missing_gradients": (f"The gradient is missing: the output is cut off from the input. {_UNMASK}{_ADVICE}", True),
+    "missing_gradients": (
+        f"The gradient is missing: the output is cut off from the input. {_UNMASK}{_ADVICE}",
+        True,
+    ),
     "zero_gradients": (
-        f"The gradient is zero on {{}} of the sampled images, as after rounding or a step. {_UNMASK}{_ADVICE}",
+        f"The gradient is zero on {{}} of the sampled images, as after rounding. {_UNMASK}{_ADVICE}",
         True,
     ),
     "nan_gradients": (
@@ -29,7 +32,8 @@ _CHECKS = {
     ),
     "misleading_gradients": (
         "Finite differences point the way far better than the model's own gradient does. "
-        f"Attacks used them, and the black-box attack ran in full; find the step that roughens the gradient, {_ADVICE}",
+        "Attacks used them, and the black-box attack ran in full; "
+        f"find the step that roughens the gradient, {_ADVICE}",
         True,
     ),
     "random_outputs": (
@@ -58,8 +62,8 @@ _CHECKS = {
         True,
     ),
     "unlimited_radius": (
-        "Gradient attacks left {} images unbroken with no limit on the radius, where accuracy should be zero. "
-        "The black-box attack ran in full; look for a step that hides gradients, and trust only proved images.",
+        "Gradient attacks left {} images unbroken at an unlimited radius, where accuracy should be zero. "
+        "The black-box attack ran in full; look for a step that hides gradients; trust only proved images.",
         True,
     ),
     "still_improving": (
@@ -68,11 +72,14 @@ _CHECKS = {
         False,
     ),
     "one_class": (
-        "The model predicts one class for every image, so it looks robust on that class and has learned nothing. "
+        "The model predicts one class for every image, so it only looks robust on that class. "
         "If it collapsed in training, use a smaller radius, a longer warm-up or a lower learning rate.",
         False,
     ),
-    "nan_outputs": ("The model's output is NaN on {} images, which count as misclassified. Check its weights.", False),
+    "nan_outputs": (
+        "The model's output is NaN on {} images, which count as misclassified. Check its weights.",
+        False,
+    ),
 }
 
 

@@ -9,7 +9,15 @@ import numpy as np
 
 _PACKAGE = Path(__file__).parent.parent
 _SHARED = ("threat.py", "referee.py", "layers.py", "network.py", "auditing/cascade.py")
-ATTACK_CODE = (*_SHARED, "attacks/*.py", "randomness.py", "auditing/attacker.py", "auditing/checks.py", "auditing/unmasking.py", "auditing/jobs.py")
+ATTACK_CODE = (
+    *_SHARED,
+    "attacks/*.py",
+    "randomness.py",
+    "auditing/attacker.py",
+    "auditing/checks.py",
+    "auditing/unmasking.py",
+    "auditing/jobs.py",
+)
 PROOF_CODE = (*_SHARED, "proofs/*.py", "adam.py", "auditing/prover.py")
 ALL_CODE = (*ATTACK_CODE, *PROOF_CODE, "auditing/*.py", "records.py", "workers.py")
 

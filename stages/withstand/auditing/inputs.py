@@ -44,13 +44,15 @@ def read_images(values: Any) -> Array:
 
 
 def read_labels(values: Any, count: int, outputs: int, classes: list[str] | None) -> Alignment:
-    """Labels as a list, a column or one-hot rows; as whole numbers, or as the names of the model's classes."""
+    """Labels as a list, a column or one-hot rows; as whole numbers, or as the model's class names."""
     y = _array(values, "y")
     if y.shape[:1] != (count,):
         raise InputError(f"x and y differ in length: x has {count} rows, and y has shape {y.shape}")
     if y.ndim == 2 and y.shape[1] > 1:
         if y.shape[1] != outputs or not (((y == 1).sum(1) == 1) & ((y == 0).sum(1) == outputs - 1)).all():
-            raise InputError(f"y has shape {y.shape}, but its rows are not one-hot labels of {outputs} classes")
+            raise InputError(
+                f"y has shape {y.shape}, but its rows are not one-hot labels of {outputs} classes"
+            )
         return Alignment(y.argmax(1), classes or [str(index) for index in range(outputs)], [])
     if y.size != count:
         raise InputError(f"y must hold one label for each image, but has shape {y.shape}")

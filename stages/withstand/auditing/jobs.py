@@ -92,7 +92,13 @@ def _prepare(job: Job, device: str) -> tuple[Subject, list[Finding], str | None]
 def _chunks(job: Job, size: int) -> list[Chunk]:
     flat, steered = job.x.reshape(len(job.x), -1), STEERED_IMAGES * job.targeted
     return [
-        Chunk(rows.start, flat[rows], job.labels[rows], job.known and job.known.take(rows), max(0, steered - rows.start))
+        Chunk(
+            rows.start,
+            flat[rows],
+            job.labels[rows],
+            job.known and job.known.take(rows),
+            max(0, steered - rows.start),
+        )
         for rows in even_slices(len(flat), size)
     ]
 
@@ -134,7 +140,9 @@ def run_jobs(jobs: Sequence[Job], place: Place) -> list[tuple[AuditRecord, Witne
         stack.enter_context(exact_arithmetic())
         prepared = [_prepare(job, place.device) for job in jobs]
         subjects = [subject for subject, _, _ in prepared]
-        stores = [ChunkStore(place.chunk_folder, subject) for subject in subjects] if place.chunk_folder else []
+        stores = (
+            [ChunkStore(place.chunk_folder, subject) for subject in subjects] if place.chunk_folder else []
+        )
         work = [
             (number, chunk)
             for number, job in enumerate(jobs)
@@ -163,7 +171,11 @@ def run_jobs(jobs: Sequence[Job], place: Place) -> list[tuple[AuditRecord, Witne
             bar.update(len(chunk.x))
 
     results = [
-        _join(job, [done[index] for index, (owner, _) in enumerate(work) if owner == number], *prepared[number][1:])
+        _join(
+            job,
+            [done[index] for index, (owner, _) in enumerate(work) if owner == number],
+            *prepared[number][1:],
+        )
         for number, job in enumerate(jobs)
     ]
     for store in stores:

@@ -44,7 +44,9 @@ class Prover:
         self._record((wanted & ~left).nonzero()[:, 0], radius, "interval")
         self._images = images = left.nonzero()[:, 0]
         if len(images):
-            self._search = Search(self.chain, ball[images], referee.labels[images], self.safety[images], open_rivals[images])
+            self._search = Search(
+                self.chain, ball[images], referee.labels[images], self.safety[images], open_rivals[images]
+            )
             open_rivals[images] = self._search.open
             self._record(images[~self._search.open.any(1)], radius, "linear")
         return open_rivals
@@ -56,7 +58,9 @@ class Prover:
         referee, images = self.referee, self._images
         wanted = search.open.any(1) & (referee.radius > radius)[images]
         proved = search.run(
-            wanted, budget[images], lambda rows, x: referee.judge(images[rows], x, radius[images[rows]], "branching")
+            wanted,
+            budget[images],
+            lambda rows, x: referee.judge(images[rows], x, radius[images[rows]], "branching"),
         )
         self._record(images[proved & (search.spent == 0)], radius, "slopes")
         self._record(images[proved & (search.spent > 0)], radius, "branching")

@@ -47,7 +47,9 @@ class AuditResult:
                 "label": np.tile(self.labels, count),
                 "epsilon": epsilon.repeat(len(self.x)),
                 "verdict": np.select(cases, ["misclassified", "broken", "proved"], "undecided").ravel(),
-                "decided_by": np.select(cases[1:], [self.nearest.found_by, self.record.proved_by], "none").ravel(),
+                "decided_by": np.select(
+                    cases[1:], [self.nearest.found_by, self.record.proved_by], "none"
+                ).ravel(),
             }
         )
 

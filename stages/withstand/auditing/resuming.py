@@ -18,12 +18,22 @@ from withstand.randomness import Stream
 def _describe(subject: Subject) -> list[object]:
     """The weights, the layers and their source; and outputs, which show what those three might not."""
     module = subject.module
-    tensors = [*module.parameters(), *module.buffers(), *(subject.network.parameters() if subject.network else ())]
+    tensors = [
+        *module.parameters(),
+        *module.buffers(),
+        *(subject.network.parameters() if subject.network else ()),
+    ]
     parts: list[object] = [tensor.detach().cpu().double().numpy() for tensor in tensors]
     for part in module.modules():
         plain = bool | int | float | str | tuple
-        parts.append({key: value for key, value in vars(part).items() if isinstance(value, plain) and key != "training"})
-    for kind in dict.fromkeys(map(type, module.modules())):
+        parts.append(
+            {
+                key: value
+                for key, value in vars(part).items()
+                if isinstance(value, plain) and key != "training"
+            }
+        )
+    for kind in dict.fromkeys(type(part) for part in module.modules()):
         parts.append(kind.__qualname__)
         with suppress(OSError, TypeError):
             parts.append(Path(inspect.getfile(kind.forward)).read_bytes())

@@ -41,16 +41,24 @@ def audit_files(arguments: Namespace) -> None:
     data = read_for_audit(arguments.data, **{key: given[key] for key in ("range", "label", "shape", "limit")})
     options = {key: given[key] for key in ("model_range", "mean", "std", "classes", "channels")}
     model = load_model(arguments.model, seed=arguments.model_seed, x=data.x, **options)
-    labels, classes, warnings = align_labels(data.classes, data.y, count_outputs(model, data.x), class_names(model))
+    labels, classes, warnings = align_labels(
+        data.classes, data.y, count_outputs(model, data.x), class_names(model)
+    )
     data = replace(data, y=labels, classes=classes)
 
     out: Path = arguments.out
     out.mkdir(parents=True, exist_ok=True)
     place = Place(arguments.device, arguments.scheduler, out / ".chunks", "audit")
-    [(record, witnesses)] = run_jobs([Job(model, data.x, labels, attack, settings, seed, targeted=True)], place)
+    [(record, witnesses)] = run_jobs(
+        [Job(model, data.x, labels, attack, settings, seed, targeted=True)], place
+    )
 
     warnings += filter(None, [chance_warning(record.prediction, labels, len(classes))])
-    info = {"method": "imported", "warnings": warnings, **(model.costs() if isinstance(model, Network) else {})}
+    info = {
+        "method": "imported",
+        "warnings": warnings,
+        **(model.costs() if isinstance(model, Network) else {}),
+    }
     results = collect(
         data,
         {NAME: ModelRecords(info, [MemberRecords(None, record, witnesses)])},

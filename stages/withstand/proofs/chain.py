@@ -34,7 +34,9 @@ class Block:
             rows = torch.nn.functional.embedding(outputs, last.weight)
             layers.pop()
         else:
-            rows = self.offset.new_zeros(*outputs.shape, len(self.offset)).scatter_(-1, outputs.unsqueeze(-1), 1)
+            rows = self.offset.new_zeros(*outputs.shape, len(self.offset)).scatter_(
+                -1, outputs.unsqueeze(-1), 1
+            )
         for layer in reversed(layers):
             rows = layer.transpose(rows)
         return rows

@@ -33,7 +33,9 @@ class Search:
         for image, rival in self._open_pairs():
             rows, constant = self._goal(image, rival)
             lines = plain_lines(self.lower[image], self.upper[image], chain.leak)
-            value = lowest(chain, ball[image], lines, len(chain.spans), rows[:, None], constant[:, None])[:, 0]
+            value = lowest(chain, ball[image], lines, len(chain.spans), rows[:, None], constant[:, None])[
+                :, 0
+            ]
             self.open[image, rival] = ~_positive(value)
 
     def _open_pairs(self) -> list[tuple[Tensor, ...]]:
@@ -81,7 +83,9 @@ class Search:
         """The nodes that may still hold a counterexample, tightened, with their bound."""
         if not len(nodes):
             return nodes, None
-        bound = optimise(self.chain, self.ball[nodes.image], nodes, *self._goal(nodes.image, nodes.rival), STEPS)
+        bound = optimise(
+            self.chain, self.ball[nodes.image], nodes, *self._goal(nodes.image, nodes.rival), STEPS
+        )
         left = (~_positive(bound.value)).nonzero()[:, 0]
         nodes, bound = nodes[left], bound[left]
         if not len(nodes):

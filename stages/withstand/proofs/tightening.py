@@ -27,10 +27,18 @@ def _slices(count: int, values_each: int) -> list[slice]:
 
 
 def lowest(
-    chain: Chain, ball: Ball, lines: Lines, depth: int, rows: Tensor, constant: Tensor, weight: Tensor | None = None
+    chain: Chain,
+    ball: Ball,
+    lines: Lines,
+    depth: int,
+    rows: Tensor,
+    constant: Tensor,
+    weight: Tensor | None = None,
 ) -> Tensor:
     """`[nodes, rows]` lower bounds on `rows · (input of block depth) + constant`."""
-    [(rows, constant)] = deque(carry_back(chain, lines, depth, rows, constant, weight), 1) or [(rows, constant)]
+    [(rows, constant)] = deque(carry_back(chain, lines, depth, rows, constant, weight), 1) or [
+        (rows, constant)
+    ]
     return ball.lowest(rows) + constant
 
 

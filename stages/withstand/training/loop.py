@@ -13,10 +13,10 @@ from withstand.attacks.pgd import pgd
 from withstand.data.dataset import Array, Dataset
 from withstand.errors import InputError, WithstandError
 from withstand.network import Network
-
 from withstand.threat import BALLS
 from withstand.training.architecture import build_stack
 from withstand.training.batches import Batches
+from withstand.training.muon import Muon
 from withstand.training.objectives import OBJECTIVES
 from withstand.training.settings import Recipe
 
@@ -58,7 +58,9 @@ def validate(stack: Network, data: Dataset, recipe: Recipe) -> Tensor:
         x, labels = (torch.tensor(a[start : start + 512], device=weight.device) for a in (data.x, data.y))
         x = x.flatten(1).expand(len(weight), -1, -1)
         slope = cross_entropy_slope(one_hot(labels, len(data.classes)))
-        attacked = pgd(stack, BALLS[recipe.norm](x, recipe.epsilon), slope, x, 20 * (recipe.epsilon > 0), 1 / 8)
+        attacked = pgd(
+            stack, BALLS[recipe.norm](x, recipe.epsilon), slope, x, 20 * (recipe.epsilon > 0), 1 / 8
+        )
         clean, robust = (stack.logits(inputs).argmax(-1) == labels for inputs in (x, attacked))
         correct += torch.stack([clean.sum(1), (clean & robust).sum(1)], 1)
     return correct / len(data.y)
@@ -77,8 +79,12 @@ def train_stack(
     stack, average = (build_stack(recipe, data.x.shape[1:], data.classes, seeds).to(device) for _ in range(2))
     weights, averaged = flatten_weights(stack), flatten_weights(average)
     parameters = list(stack.requires_grad_().parameters())
-    batches = Batches(torch.as_tensor(data.x, device=device), torch.as_tensor(data.y, device=device), recipe, seeds)
-    optimiser, objective = Adam(weights), OBJECTIVES[recipe.method]
+    batches = Batches(
+        torch.as_tensor(data.x, device=device), torch.as_tensor(data.y, device=device), recipe, seeds
+    )
+    shapes = [parameter.shape[1:] for parameter in parameters]
+    optimiser = Muon(weights, shapes) if recipe.optimiser == "muon" else Adam(weights)
+    objective = OBJECTIVES[recipe.method]
     kept, kept_scores = weights.clone(), weights.new_full((len(seeds), 2), -1)
     history: list[dict[str, float]] = []
 
@@ -101,7 +107,9 @@ def train_stack(
             totals += torch.stack([losses.detach(), logits.argmax(-1) == batch.labels]).sum(-1)
 
         if not (totals.isfinite().all() and weights.isfinite().all()):
-            raise WithstandError(f"training diverged (NaN) in epoch {epoch}; lower learning_rate, or set clip")
+            raise WithstandError(
+                f"training diverged (NaN) in epoch {epoch}; lower learning_rate, or set clip"
+            )
         columns = dict(zip(("loss", "accuracy"), totals / len(data.y), strict=True))
         if validation is not None and (recipe.epochs - epoch) % math.ceil(recipe.epochs / _VALIDATIONS) == 0:
             scores = validate(average, validation, recipe)
@@ -114,4 +122,8 @@ def train_stack(
 
     if validation is not None:
         averaged.copy_(kept)
-    return Trained(average.map_weights(torch.clone).cpu(), history, None if validation is None else kept_scores.cpu().numpy())
+    return Trained(
+        average.map_weights(torch.clone).cpu(),
+        history,
+        None if validation is None else kept_scores.cpu().numpy(),
+    )

@@ -21,7 +21,9 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def attack(network: Network, batch: Batch, epsilon: float, recipe: Recipe, slope: Slope | None = None) -> Tensor:
+def attack(
+    network: Network, batch: Batch, epsilon: float, recipe: Recipe, slope: Slope | None = None
+) -> Tensor:
     ball = BALLS[recipe.norm](batch.x, epsilon)
     slope = slope or cross_entropy_slope(one_hot(batch.labels, len(network.classes or ())))
     return pgd(network, ball, slope, ball.start(batch.noise), recipe.steps, recipe.step_size)

@@ -11,7 +11,6 @@ import torch
 
 from withstand.data.dataset import Array, Dataset
 from withstand.progress import progress_bar
-
 from withstand.storage import save_network
 from withstand.training.architecture import build_stack
 from withstand.training.loop import Trained, flatten_weights, train_stack
@@ -38,8 +37,12 @@ def train_seeds(
     slices = even_slices(len(seeds), -(-len(seeds) // worker_count(device)))
     weights, histories, scores = zip(*run_all([partial(work, rows) for rows in slices], device), strict=True)
     flatten_weights(stack).copy_(torch.from_numpy(np.concatenate(weights)))
-    history = sorted((row for rows in histories for row in rows), key=lambda row: seeds.index(int(row["seed"])))
-    return Trained(stack.map_weights(torch.clone), history, None if validation is None else np.concatenate(scores))
+    history = sorted(
+        (row for rows in histories for row in rows), key=lambda row: seeds.index(int(row["seed"]))
+    )
+    return Trained(
+        stack.map_weights(torch.clone), history, None if validation is None else np.concatenate(scores)
+    )
 
 
 def collapse_warnings(trained: Trained, data: Dataset, seeds: Sequence[int]) -> list[str]:
@@ -54,7 +57,9 @@ def collapse_warnings(trained: Trained, data: Dataset, seeds: Sequence[int]) -> 
     ]
 
 
-def save_model(trained: Trained, recipe: Recipe, seeds: Sequence[int], warnings: list[str], folder: Path) -> None:
+def save_model(
+    trained: Trained, recipe: Recipe, seeds: Sequence[int], warnings: list[str], folder: Path
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     save_network(trained.stack, folder / "model.safetensors")
     threat = {"epsilon": recipe.epsilon, "norm": recipe.norm}

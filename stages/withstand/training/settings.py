@@ -29,6 +29,7 @@ class Options(Section):
     epochs: Count = 45
     batch_size: Count = 64
     learning_rate: Positive = 0.001
+    optimiser: Literal["adam", "muon"] = "adam"
     schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
     weight_decay: NotNegative = 0
     clip: Positive | None = None
@@ -62,8 +63,9 @@ class Recipe(Options):
 
 def read_recipe(params: dict[str, Any], name: str) -> Recipe:
     """A shared option reaches only the models whose method has it."""
-    shared = parse(Options, params.get("train"), "train").model_dump(exclude_unset=True)
-    own = parse(dict[str, Any], params["models"].get(name), f"models.{name}")
+    options: Options = parse(Options, params.get("train"), "train")
+    shared = options.model_dump(exclude_unset=True)
+    own: dict[str, Any] = parse(dict[str, Any], params["models"].get(name), f"models.{name}")
     foreign = _SPECIAL_OPTIONS - METHOD_OPTIONS.get(own.get("method", ""), set())
     inherited = {key: value for key, value in shared.items() if key not in foreign}
     return parse(Recipe, inherited | own, f"models.{name}")
