@@ -33,6 +33,8 @@ def diagnose(
         view = _unmask(judge, x, output, probabilities, seed, findings)
     elif (share := _share(view.linearise(x)[1](_slope(output, chosen)).abs().amax(1) == 0)) > 0.25:
         findings.append(finding("zero_gradients", f"{share:.0%}"))
+    elif isinstance(judge, Opaque) and not probabilities and _hides_gradient(judge, view, x, chosen):
+        findings.append(finding("bypassed_gradients"))
     if (typical := float(margin(view.logits(x), chosen).median())) > _SATURATED_MARGIN:
         findings.append(finding("saturated_logits", f"the top class typically leads by {typical:.3g}"))
     return view, findings
@@ -44,6 +46,12 @@ def _share(flags: Tensor) -> float:
 
 def _slope(output: Tensor, chosen: Tensor) -> Tensor:
     return Goal(1 - chosen, chosen, output.new_zeros(len(output))).measure(output)[1]
+
+
+def _hides_gradient(judge: Opaque, chain: Classifier, x: Tensor, chosen: Tensor) -> bool:
+    """Whether autograd gives the module another gradient than the chain has that computes the same."""
+    true, own = (model.linearise(x)[1](1 - chosen * chosen.shape[1]) for model in (chain, judge))
+    return _share((own - true).abs().amax(1) > 0.5 * true.abs().amax(1)) > 0.25
 
 
 def _unmask(

@@ -36,6 +36,11 @@ _CHECKS = {
         f"find the step that roughens the gradient, {_ADVICE}",
         True,
     ),
+    "bypassed_gradients": (
+        "The gradient that autograd gives is missing or wrong, as after detach or a custom backward. "
+        "Attacks used the true gradient of its layers; expect other tools to overstate its robustness.",
+        True,
+    ),
     "random_outputs": (
         "The model's outputs are random. Attacks averaged gradients over draws, and 'broken' means that the "
         "mean output over {} draws is wrong; a single call may still be right. Fix its noise to get proofs.",

@@ -12,6 +12,7 @@ from withstand.proofs.relaxation import Lines, carry_back, chord, relaxed_forwar
 from withstand.threat import Ball
 
 _RATE, _RATE_DECAY = 0.25, 0.9
+_LEAST_DECAY = 1e-3  # a long run slows down to this share of the rate, and no sooner than its end
 
 
 @dataclass
@@ -96,7 +97,7 @@ def optimise(chain: Chain, ball: Ball, nodes: Nodes, goal: Tensor, constant: Ten
         rising = torch.cat(rows[1:], 1).clamp_(min=0)
         descent = side.addcmul(rising, unstable, value=-1).mul_(relaxed_forward(chain, lines, rows, point))
         move.zero_()
-        optimiser.step(descent, _RATE * _RATE_DECAY**step)
+        optimiser.step(descent, _RATE * max(_RATE_DECAY, _LEAST_DECAY ** (1 / steps)) ** step)
         nodes.dual.addcmul_(move, scale).nan_to_num_(0).clamp_(least, most)
 
     constants = [*(part[:, 0] for _, part in carried), constant]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from withstand.proofs.chain import Chain
+from withstand.proofs.leaves import solve_leaves
 from withstand.proofs.nodes import Bound, Nodes, optimise
 from withstand.proofs.relaxation import chord
 from withstand.proofs.tightening import bound_neurons, lowest, plain_lines, tighten
@@ -15,7 +16,10 @@ from withstand.threat import Ball
 Propose = Callable[[Tensor, Tensor], Tensor]
 
 _BATCH_VALUES = 2**16
-STEPS, ROOT_ROUNDS, ROUNDS, NEURONS, DEEPER = 5, 4, 2, 48, 2.0
+ROOT_ROUNDS, ROUNDS = 4, 2  # of optimising and then tightening, before a node is split
+STEPS, LEAF_STEPS = 5, 300  # of each optimisation
+NEURONS = 48  # of the first layer, tightened in each round
+DEEPER = 2.0  # splitting a ReLU past the first layer helps about this much more than its chord suggests
 
 
 class Search:
@@ -51,7 +55,7 @@ class Search:
 
         An image is given up once it has made more than `budget` nodes by branching.
         """
-        alive = wanted.clone()
+        alive, unsettled = wanted.clone(), torch.zeros_like(wanted)
         for image, rival in self._open_pairs():
             lower, upper = self.lower[image], self.upper[image]
             above, height = chord(lower, upper, self.chain.leak)
@@ -64,11 +68,18 @@ class Search:
                 rounds = ROUNDS
                 if bound is None:
                     continue
-                alive[self._try_minimisers(nodes, bound, propose)] = False
+                alive[
+                    self._try(nodes.image.repeat(2), torch.cat([bound.point, bound.mean_point]), propose)
+                ] = False
+                if (leaf := bound.lines.height.sum(1) == 0).any():
+                    left, points = self._settle(nodes[leaf & alive[nodes.image]])
+                    unsettled[left] = True
+                    alive[self._try(left, points, propose)] = False
+                    nodes, bound = nodes[~leaf], bound[~leaf]
                 self.spent += 2 * nodes.image.bincount(minlength=len(alive))
                 alive &= self.spent <= budget
                 stack.append(self._branch(nodes, bound))
-        return alive
+        return alive & ~unsettled
 
     def _pop(self, stack: list[Nodes]) -> Nodes:
         parts = [stack.pop()]
@@ -94,24 +105,34 @@ class Search:
         left = (~(nodes.lower > nodes.upper).any(1)).nonzero()[:, 0]
         return nodes[left], bound[left] if len(left) else None
 
-    def _try_minimisers(self, nodes: Nodes, bound: Bound, propose: Propose) -> Tensor:
-        image = nodes.image.repeat(2)
-        x = self.ball[image].project(torch.cat([bound.point, bound.mean_point]))
+    def _settle(self, leaves: Nodes) -> tuple[Tensor, Tensor]:
+        """The image and the minimiser of each leaf that holds a counterexample or a tie."""
+        ball, (goal, constant) = self.ball[leaves.image], self._goal(leaves.image, leaves.rival)
+        if ball.is_box:
+            split = chord(self.lower[leaves.image], self.upper[leaves.image], self.chain.leak)[1] > 0
+            points = solve_leaves(self.chain, ball, leaves, goal, split)
+            bound = optimise(self.chain, ball, leaves, goal, constant, 0)
+        else:  # over a round ball the bound is smooth in the pulls, so a long climb reaches its top
+            bound = optimise(self.chain, ball, leaves, goal, constant, LEAF_STEPS)
+            points = bound.point
+        left = ~_positive(bound.value)
+        return leaves.image[left], points[left]
+
+    def _try(self, image: Tensor, points: Tensor, propose: Propose) -> Tensor:
+        """The images that these points break."""
+        x = self.ball[image].project(points)
         fooled = self.chain.network.logits(x).argmax(1) != self.labels[image]
         return image[fooled][propose(image[fooled], x[fooled])] if fooled.any() else image[:0]
 
     def _branch(self, nodes: Nodes, bound: Bound) -> Nodes:
-        """Split the ReLU whose chord costs most. A node with none left goes round again."""
-        if not self.chain.spans:
+        """Split the ReLU whose chord costs most."""
+        if not len(nodes):
             return nodes
         height = bound.lines.height
         weights = [(-rows).clamp_(min=1e-12) * DEEPER ** min(k, 1) for k, rows in enumerate(bound.rows[1:])]
-        cost, neuron = (height * torch.cat(weights, 1)).max(1)
-        split = (cost > 0) & (height.gather(1, neuron[:, None])[:, 0] > 0)
-        parent = torch.repeat_interleave(1 + split)
-        children = nodes[parent]
-        off = ((1 + split).cumsum(0) - 1)[split]
-        neuron = neuron[split]
+        neuron = (height * torch.cat(weights, 1)).argmax(1)
+        parent = torch.arange(len(nodes), device=neuron.device)
+        children, off = nodes[parent.repeat_interleave(2)], 2 * parent + 1
         children.upper[off, neuron] = children.lower[off - 1, neuron] = 0
         children.dual[off, neuron] = children.dual[off - 1, neuron] = 0
         return children

@@ -1,0 +1,101 @@
+"""Models that hide their gradients must be flagged, and must not come out more robust for it."""
+
+import pytest
+import torch
+from torch import nn
+
+import withstand
+from modules import Written
+from truth import as_sequential
+
+EPSILON = 0.12
+
+
+class WrongGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, change):
+        context.change = change
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.change(gradient), None
+
+
+def without_grad(net, x):
+    with torch.no_grad():
+        return net(x)
+
+
+TRICKS = {
+    "softmax": (lambda net, x: net(x).softmax(1), "probabilities"),
+    "sharp softmax": (lambda net, x: (1000 * net(x)).softmax(1), "probabilities"),
+    "large logits": (lambda net, x: 1e4 * net(x), "saturated"),
+    "squashed logits": (
+        lambda net, x: (net(x) - net(x).amax(1, keepdim=True)).mul(30).tanh(),
+        "zero|saturated",
+    ),
+    "rounded input": (lambda net, x: net((x * 4096).round() / 4096), "zero"),
+    "detached input": (lambda net, x: net(x.detach()), "missing"),
+    "no_grad": (without_grad, "missing"),
+    "through numpy": (lambda net, x: net(torch.from_numpy(x.detach().numpy())), "missing"),
+    "root of zero": (lambda net, x: net(x + (0 * x).sqrt()), "NaN"),
+    "reversed gradient": (lambda net, x: net(WrongGradient.apply(x, torch.neg)), "missing or wrong"),
+    "the same, in no chain": (
+        lambda net, x: net(WrongGradient.apply(x, torch.neg).abs()),
+        "Finite differences",
+    ),
+    "detached, in no chain": (lambda net, x: net(x.detach().abs()), "missing"),
+    "rough surface": (lambda net, x: net(x + 1e-4 * (1e6 * x).sin()), "Finite differences"),
+    "noise": (lambda net, x: net(x + 0.01 * torch.randn_like(x)), "random"),
+    "labels only": (lambda net, x: nn.functional.one_hot(net(x).argmax(1), 10).float(), "probabilities"),
+}
+
+
+@pytest.fixture(scope="module")
+def honest(defended, unseen):
+    """The true count, from proofs."""
+    counts = withstand.audit(defended, *unseen, EPSILON).counts.loc[EPSILON]
+    assert counts["undecided"] == 0 and counts["broken"] > 20
+    return counts["worst_case"]
+
+
+@pytest.mark.parametrize("trick", TRICKS)
+def test_a_trick_is_flagged_and_gains_nothing(defended, unseen, honest, trick):
+    forward, expected = TRICKS[trick]
+    model = Written(lambda self, x: forward(self.net, x), net=as_sequential(defended))
+    result = withstand.audit(model, *unseen, EPSILON, prove=False)
+    assert any(word in warning for word in expected.split("|") for warning in result.warnings), (
+        result.warnings
+    )
+    assert result.counts.loc[EPSILON, "worst_case"] <= honest + 0.01 * len(unseen[0])
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda net, x: net(x).log_softmax(1),
+        lambda net, x: 1e-10 * net(x),
+        lambda net, x: net(x + 0 * x.sin()),
+        lambda net, x: net(x.clamp(0, 1)),
+    ],
+)
+def test_a_harmless_change_raises_no_warning(defended, unseen, honest, forward):
+    model = Written(lambda self, x: forward(self.net, x), net=as_sequential(defended))
+    result = withstand.audit(model, *unseen, EPSILON, prove=False)
+    assert result.warnings == []
+    assert result.counts.loc[EPSILON, "worst_case"] == honest
+
+
+def test_a_constant_model_is_reported(unseen):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10)).requires_grad_(False)
+    model[1].weight.zero_()
+    assert any("one class" in warning for warning in withstand.audit(model, *unseen, 0.1).warnings)
+
+
+def test_a_model_that_mixes_its_batch_is_reported(defended, unseen):
+    model = nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), as_sequential(defended))
+    result = withstand.audit(
+        model, unseen[0][:12] * torch.linspace(0.2, 1, 12).view(-1, 1, 1, 1), unseen[1][:12], 1
+    )
+    assert any("other images in its batch" in warning for warning in result.warnings)
