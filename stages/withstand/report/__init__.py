@@ -1,0 +1,1 @@
+"""The offline report, written from saved results."""

@@ -23,10 +23,13 @@ class Batch(NamedTuple):
 
 
 def warp(images: Tensor, amount: float, stream: Stream) -> Tensor:
-    """Turn, stretch, shear and shift each image: every entry of its affine map moves by up to `amount`."""
-    maps = torch.eye(2, 3, device=images.device) + amount * stream.uniform(len(images), 2, 3)
-    grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    """Bend each image smoothly: the points of a 3×3 grid over it move by up to `amount` of its side."""
+    count, _, height, width = images.shape
+    moves = 2 * amount * stream.uniform(count, 2, 3, 3)  # torch's coordinates run from -1 to 1
+    moves = functional.interpolate(moves, (height, width), mode="bilinear", align_corners=True)
+    same = torch.eye(2, 3, device=images.device)[None]
+    grid = functional.affine_grid(same, [1, 1, height, width], align_corners=False) + moves.movedim(1, -1)
+    return functional.grid_sample(images, grid, "bicubic", "border", align_corners=False)
 
 
 class Batches:

@@ -1,0 +1,47 @@
+"""The rows for APGD and Square alone, at AutoAttack's budget for each."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import peers
+from table import Table
+from withstand.attacks.apgd import Goal, apgd
+from withstand.attacks.square import square
+from withstand.randomness import Stream
+from withstand.referee import Referee
+from withstand.threat import LinfBall
+from withstand.workers import even_slices, run_all
+from workloads import Workload, in_torch_layers, tensors
+
+QUERIES = 1000
+
+
+def survivors(attack: str, load: Workload, x: Tensor, y: Tensor) -> int:
+    network, stream = load.network, Stream(0, "benchmark")
+    referee = Referee(network, LinfBall, x.flatten(1), y)
+    images = referee.clean.nonzero()[:, 0]
+    ball, label = LinfBall(referee.x[images], load.epsilon), referee.chosen[images]
+    goal = Goal(1 - label, label, 2 * referee.safety[images])
+    if attack == "square":
+        found = square(network, ball, goal, x.shape[1:], QUERIES, stream)
+    else:
+        found = apgd(network, ball, goal, ball.start(ball.noise(stream, *ball.centre.shape)), 100, images).x
+    return int((~referee.judge(images, found, load.epsilon, attack)).sum())
+
+
+def rows(table: Table, load: Workload) -> None:
+    x, y = tensors(load.test)
+
+    @torch.no_grad()
+    def work(attack: str) -> str:
+        parts = even_slices(len(x), min(256, -(-len(x) // 2)))
+        return f"{sum(run_all([partial(survivors, attack, load, x[part], y[part]) for part in parts]))} left"
+
+    for job, attack in {"APGD": "apgd-ce", "Square": "square"}.items():
+        peer = partial(
+            peers.autoattack, in_torch_layers(load.network), x, y, load.epsilon, "linf", attack, QUERIES
+        )
+        ours = partial(partial, work, attack)
+        table.row(job, f"{load.name}, {len(x):,}", ours, {"AutoAttack's": peer}, products=True)
