@@ -329,7 +329,7 @@ stages:
   transfer:
     desc: Try each network's PGD inputs on every other network.
     cmd: python stages/transfer.py
-    params: [models, imported, attack.norm, attack.epsilon]
+    params: [models, imported, attack]
     deps:
       - data/split/test.npz
       - data/models

@@ -20,6 +20,22 @@ models:                        # each name gets its own train, attack and audit 
     method: pgd                # train on attacks against the current weights
     epsilon: 0.16              # training radius, on the [0, 1] scale
     steps: 4                   # steps of each training attack
+  certified:                   # docs/training.md says how this recipe was found
+    method: certified          # mix that adversarial loss with an interval-bound loss
+    epsilon: 0.16
+    steps: 4
+    step_size: 0.5             # of the training attack, as a share of epsilon
+    interval_weight: 0.006     # share of the interval-bound loss
+    warmup: 0.2                # share of the training over which epsilon rises from 0
+    epochs: 1500
+    batch_size: 128
+    optimiser: muon            # or adam
+    learning_rate: 0.03
+    schedule: one_cycle        # or constant, or cosine
+    weight_decay: 0.02
+    clip: 1                    # largest length of a gradient
+    noise: 0.08                # standard deviation of the noise added to each pixel
+    warp: 0.075                # largest bend, as a share of the image's side; for images only
 
 attack:
   norm: linf                   # linf or l2

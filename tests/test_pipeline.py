@@ -24,7 +24,7 @@ pytestmark = pytest.mark.xdist_group("pipeline")
 TINY = {
     "seeds": [0, 1],
     "data": {"path": "data/digits.npz", "test_fraction": 0.1},
-    "train": {"hidden": [16], "epochs": 6, "learning_rate": 0.01},
+    "train": {"hidden": [32], "epochs": 20, "learning_rate": 0.01},
     "models": {"standard": {"method": "standard"}, "pgd": {"method": "pgd", "epsilon": 0.12}},
     "attack": {"epsilon": 0.12, "epsilons": [0, 0.06], "steps": 5},
     "audit": {"max_branches": 20},
@@ -111,7 +111,7 @@ def test_a_killed_run_is_finished_with_the_same_bytes(study):
 def test_a_change_reaches_only_the_stages_that_use_it(study):
     with (study.folder / "stages/withstand/figures/accuracy.py").open("a") as file:
         file.write("# edited\n")
-    assert study.stale() == {"plot"}
+    assert study.stale() == {"plot", "report"}
     with study.params() as params:
         params["attack"]["steps"] = 6
     assert not [stage for stage in study.stale() if stage.startswith(("train", "split"))]
