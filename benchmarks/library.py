@@ -1,5 +1,6 @@
 """The rows that call the library: training, attacks, proofs and inference."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -14,9 +15,8 @@ from withstand.attacks.settings import AttackSettings
 from withstand.auditing.settings import MAX_BRANCHES
 from withstand.training.architecture import build_stack
 from withstand.training.running import train_seeds
-from workloads import Workload, in_torch_layers, tensors
+from workloads import SEEDS, Workload, in_torch_layers, tensors
 
-SEEDS = [11, 12, 13, 14, 15]
 SOLVER_IMAGES = 6
 
 
@@ -41,6 +41,12 @@ def audit(
     return work
 
 
+def on_each(load: Workload, peer: Callable[..., Work], *arguments: object) -> Work:
+    """The peer's work on each of the networks, and its answer for the last."""
+    works = [peer(in_torch_layers(network), *arguments) for network in load.networks]
+    return lambda: [work() for work in works][-1]
+
+
 def training_rows(table: Table, load: Workload) -> None:
     for method in ("standard", "pgd", "trades", "certified"):
         recipe = load.recipe(method)
@@ -60,9 +66,8 @@ def attack_rows(table: Table, load: Workload) -> None:
     radii = [epsilon * share / 6 for share in range(1, 7)]
 
     def sweep() -> str:
-        [(record, _)] = run_study(
-            [(0, load.network)], load.test.x, load.test.y, AttackSettings(epsilon=radii[-1], epsilons=radii)
-        )
+        settings = AttackSettings(epsilon=radii[-1], epsilons=radii)
+        record = run_study([*enumerate(load.networks)], load.test.x, load.test.y, settings)[-1][0]
         return f"{record.fgsm[-1].sum()} and {record.pgd[-1].sum()} left"
 
     sweeps = {
@@ -70,8 +75,8 @@ def attack_rows(table: Table, load: Workload) -> None:
         "Foolbox": peers.foolbox_sweep,
         "ART": peers.art_sweep,
     }
-    rivals = {name: partial(peer, model, x, y, radii) for name, peer in sweeps.items()}
-    table.row("FGSM and PGD", f"{load.name}, {len(x):,}", lambda: sweep, rivals, products=True)
+    rivals = {name: partial(on_each, load, peer, x, y, radii) for name, peer in sweeps.items()}
+    table.row("FGSM and PGD", load.describe_all(), lambda: sweep, rivals, products=True)
 
     x, y = x[: load.slow_images], y[: load.slow_images]
     source = f"{load.name}, {len(x):,}"
@@ -88,21 +93,13 @@ def attack_rows(table: Table, load: Workload) -> None:
 
 
 def inference_row(table: Table, load: Workload) -> None:
-    image = tensors(load.test)[0][:1]
+    """The cost of a trained network itself, so it has no peer."""
+    image, network = tensors(load.test)[0][:1], load.network
 
-    def calls(model: nn.Module, answer: str = "") -> Work:
-        @torch.no_grad()
-        def work() -> str:
-            for _ in range(1000):
-                model(image)
-            return answer
+    @torch.no_grad()
+    def work() -> str:
+        for _ in range(1000):
+            network(image)
+        return f"{network.costs()['bytes'] / 1000:.0f} kB of weights"
 
-        return work
-
-    ours = partial(calls, load.network, f"{load.network.costs()['bytes'] / 1000:.0f} kB of weights")
-    table.row(
-        "inference",
-        f"{load.name}, 1,000 calls",
-        ours,
-        {"torch.nn": partial(calls, in_torch_layers(load.network))},
-    )
+    table.row("inference", f"{load.name}, 1,000 calls", lambda: work)

@@ -6,29 +6,31 @@ import torch
 from torch import Tensor
 
 import peers
+from library import on_each
 from table import Table
 from withstand.attacks.apgd import Goal, apgd
 from withstand.attacks.square import square
+from withstand.network import Network
 from withstand.randomness import Stream
 from withstand.referee import Referee
 from withstand.threat import LinfBall
 from withstand.workers import even_slices, run_all
-from workloads import Workload, in_torch_layers, tensors
+from workloads import Workload, tensors
 
 QUERIES = 1000
 
 
-def survivors(attack: str, load: Workload, x: Tensor, y: Tensor) -> int:
-    network, stream = load.network, Stream(0, "benchmark")
+def survivors(attack: str, network: Network, epsilon: float, x: Tensor, y: Tensor) -> int:
+    stream = Stream(0, "benchmark")
     referee = Referee(network, LinfBall, x.flatten(1), y)
     images = referee.clean.nonzero()[:, 0]
-    ball, label = LinfBall(referee.x[images], load.epsilon), referee.chosen[images]
+    ball, label = LinfBall(referee.x[images], epsilon), referee.chosen[images]
     goal = Goal(1 - label, label, 2 * referee.safety[images])
     if attack == "square":
         found = square(network, ball, goal, x.shape[1:], QUERIES, stream)
     else:
         found = apgd(network, ball, goal, ball.start(ball.noise(stream, *ball.centre.shape)), 100, images).x
-    return int((~referee.judge(images, found, load.epsilon, attack)).sum())
+    return int((~referee.judge(images, found, epsilon, attack)).sum())
 
 
 def rows(table: Table, load: Workload) -> None:
@@ -37,11 +39,14 @@ def rows(table: Table, load: Workload) -> None:
     @torch.no_grad()
     def work(attack: str) -> str:
         parts = even_slices(len(x), min(256, -(-len(x) // 2)))
-        return f"{sum(run_all([partial(survivors, attack, load, x[part], y[part]) for part in parts]))} left"
+        units = [
+            partial(survivors, attack, net, load.epsilon, x[rows], y[rows])
+            for net in load.networks
+            for rows in parts
+        ]
+        return f"{sum(run_all(units)[-len(parts) :])} left"
 
     for job, attack in {"APGD": "apgd-ce", "Square": "square"}.items():
-        peer = partial(
-            peers.autoattack, in_torch_layers(load.network), x, y, load.epsilon, "linf", attack, QUERIES
-        )
+        peer = partial(on_each, load, peers.autoattack, x, y, load.epsilon, "linf", attack, QUERIES)
         ours = partial(partial, work, attack)
-        table.row(job, f"{load.name}, {len(x):,}", ours, {"AutoAttack's": peer}, products=True)
+        table.row(job, load.describe_all(), ours, {"AutoAttack's": peer}, products=True)

@@ -17,6 +17,7 @@ from withstand.training.running import train_seeds
 from withstand.training.settings import Recipe
 
 NAMES = ("digits", "digits-x10", "mlp", "cnn")
+SEEDS = [11, 12, 13, 14, 15]
 
 
 @dataclass
@@ -34,9 +35,21 @@ class Workload:
         return Recipe(**{"method": method, "epochs": self.epochs, **self.layers, **threat, **options})
 
     @cached_property
+    def networks(self) -> list[Network]:
+        """Five on the digits, as a study has; else one."""
+        recipe = self.recipe("pgd", epochs=-(-60_000 // len(self.train)))
+        seeds = SEEDS if self.name == "digits" else SEEDS[:1]
+        stack = train_seeds(recipe, self.train, seeds).stack
+        return [stack.member(index) for index in range(len(seeds))]
+
+    @property
     def network(self) -> Network:
-        epochs = -(-60_000 // len(self.train))
-        return train_seeds(self.recipe("pgd", epochs=epochs), self.train, [11]).stack.member(0)
+        return self.networks[0]
+
+    def describe_all(self) -> str:
+        return (
+            f"{self.name}, {len(self.test):,}" + (len(self.networks) > 1) * f" × {len(self.networks)} seeds"
+        )
 
 
 def in_torch_layers(network: Network) -> nn.Sequential:
@@ -77,7 +90,7 @@ def build(names: list[str], images: Path) -> list[Workload]:
     )
     many = replace(digits, name="digits-x10", train=tenfold(digits.train), test=tenfold(digits.test))
     many.slow_images, many.epochs = 4500, 2
-    many.network = digits.network
+    many.networks = digits.networks[:1]
     workloads = [digits, many]
     if {"mlp", "cnn"} & {*names}:
         large = read_for_audit(str(images))

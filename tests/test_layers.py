@@ -26,6 +26,7 @@ def cases():
     weight, bias, scale, shift = normal(7, 60), normal(7), normal(60), normal(60)
     kernel, offsets = normal(4, 1, 3, 2), normal(4)
     options = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
+    narrow = options | {"groups": 1}
     pairs = torch.arange(60).reshape(30, 2).T
     sources, shares = torch.randint(60, (3, 9), generator=GENERATOR), normal(3, 9)
     sources[1:] = (sources[0] + torch.tensor([[1], [2]])) % 60
@@ -34,6 +35,10 @@ def cases():
         "conv": (
             Conv(kernel, offsets, (2, 6, 5), **options),
             lambda x: functional.conv2d(x.reshape(-1, 2, 6, 5), kernel, offsets, **options).flatten(1),
+        ),
+        "narrow conv": (
+            Conv(kernel, offsets, (1, 12, 5), **narrow),
+            lambda x: functional.conv2d(x.reshape(-1, 1, 12, 5), kernel, offsets, **narrow).flatten(1),
         ),
         "scale": (Scale(scale, shift), lambda x: x * scale + shift),
         "mix": (Mix(sources, shares, 60), lambda x: (x[:, sources] * shares).sum(1)),
@@ -44,7 +49,7 @@ def cases():
 
 
 CASES = cases()
-AFFINE = ["linear", "conv", "scale", "mix"]
+AFFINE = ["linear", "conv", "narrow conv", "scale", "mix"]
 
 
 def close(found, expected):
@@ -56,9 +61,9 @@ def close(found, expected):
 def test_output_and_gradient_match_autograd(name, leading):
     layer, plain = CASES[name]
     x = normal(*leading, 60)
-    output, pullback = layer.linearise(x)
+    output, pullback = layer.linearise(x.clone())
     rows = normal(*output.shape)
-    assert pullback(rows).shape == x.shape
+    assert pullback(rows.clone()).shape == x.shape
     if x.numel():
         expected, gradient = torch.autograd.functional.vjp(plain, x.flatten(0, -2), rows.flatten(0, -2))
         close(layer(x).flatten(0, -2), expected)
@@ -82,7 +87,7 @@ def test_intervals_hold_under_sampling(name):
     lower, upper = layer.interval(centre - radius, centre + radius)
     outputs = plain(centre + radius * (2 * normal(2000, 60)).clamp(-1, 1))
     assert (lower <= outputs + 1e-4).all() and (outputs <= upper + 1e-4).all()
-    if name not in ("linear", "conv"):  # Few inputs each, so the samples reach the bounds.
+    if name not in ("linear", "conv", "narrow conv"):  # Few inputs each, so samples reach the bounds.
         close(outputs.amax(0), upper[0])
         close(outputs.amin(0), lower[0])
 

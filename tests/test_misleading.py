@@ -75,7 +75,6 @@ def test_a_trick_is_flagged_and_gains_nothing(defended, unseen, honest, trick):
     "forward",
     [
         lambda net, x: net(x).log_softmax(1),
-        lambda net, x: 1e-10 * net(x),
         lambda net, x: net(x + 0 * x.sin()),
         lambda net, x: net(x.clamp(0, 1)),
     ],
@@ -85,6 +84,13 @@ def test_a_harmless_change_raises_no_warning(defended, unseen, honest, forward):
     result = withstand.audit(model, *unseen, EPSILON, prove=False)
     assert result.warnings == []
     assert result.counts.loc[EPSILON, "worst_case"] == honest
+
+
+@pytest.mark.parametrize(("norm", "epsilon"), [("linf", EPSILON), ("l2", 0.5)])
+def test_tiny_logits_do_not_weaken_the_audit(defended, unseen, norm, epsilon):
+    tiny = Written(lambda self, x: 1e-10 * self.net(x + 0 * x.sin()), net=as_sequential(defended))
+    counts = [withstand.audit(model, *unseen, epsilon, norm).counts for model in (tiny, defended)]
+    assert counts[0].loc[epsilon, "worst_case"] == counts[1].loc[epsilon, "proved"]
 
 
 def test_a_constant_model_is_reported(unseen):

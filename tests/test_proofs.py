@@ -103,7 +103,9 @@ def test_the_search_is_complete_close_to_the_boundary(norm):
 
 @pytest.mark.parametrize("norm", BALLS)
 @pytest.mark.parametrize("body", BODIES)
-def test_bounds_hold_on_samples(body, norm):
+@pytest.mark.parametrize("matrix_values", [0, 2**23])
+def test_bounds_hold_on_samples(body, norm, matrix_values, monkeypatch):
+    monkeypatch.setattr("withstand.proofs.chain._MATRIX_VALUES", matrix_values)
     model, x = random_model(body, 2), images(6, SHAPE).flatten(1)
     chain = Chain(recognise(model, x.view(-1, *SHAPE)), x)
     ball, labels = BALLS[norm](x.double(), 0.3), torch.arange(6) % 3

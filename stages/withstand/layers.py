@@ -25,7 +25,10 @@ class Layer(nn.Module):
         self.arguments = arguments
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
-        """The output, and the map from a gradient at the output to the gradient at `x`."""
+        """The output, and the map from a gradient at the output to the gradient at `x`.
+
+        Both may overwrite their argument, which is several times faster than filling new memory.
+        """
         raise NotImplementedError
 
     def interval(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,6 +81,8 @@ class Linear(Affine):
 class Conv(Affine):
     """`torch.nn.functional.conv2d` on images of `shape`, which is `(channels, height, width)`."""
 
+    patches: Tensor | None
+
     def __init__(
         self,
         weight: Tensor,
@@ -102,6 +107,19 @@ class Conv(Affine):
             weight.shape[-4],
             *((side + 2 * pad - gap * (size - 1) - 1) // step + 1 for side, size, step, pad, gap in sides),
         )
+        self.register_buffer("patches", self._patches(), persistent=False)
+
+    def _patches(self) -> Tensor | None:
+        """The position of each value under the kernel, counted from 1; padding is 0.
+
+        With few input channels, adding into these is up to six times faster than torch's own transpose.
+        """
+        options, kernel = dict(self.options), self.weight.shape[-2:]
+        size = self.shape[0] * kernel.numel() * math.prod(self.output_shape[1:])
+        if options.pop("groups") > 1 or self.shape[0] > 16 or max(size, math.prod(self.shape)) > 2**16:
+            return None
+        places = torch.arange(1.0, 1 + math.prod(self.shape), dtype=torch.float64, device=self.weight.device)
+        return functional.unfold(places.view(1, *self.shape), kernel, **options)[0].long()
 
     def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if weight.ndim == 5:
@@ -113,6 +131,11 @@ class Conv(Affine):
         if weight.ndim == 5:
             return torch.stack([self._transpose(*pair) for pair in zip(rows, weight, strict=True)])
         images = rows.reshape(-1, *self.output_shape)
+        if self.patches is not None:
+            inputs = math.prod(self.shape)
+            patches = torch.bmm(weight.flatten(1).T.expand(len(images), -1, -1), images.flatten(2))
+            spread = _scatter(patches, self.patches, 1 + inputs)
+            return spread[:, 1:].reshape(*rows.shape[:-1], inputs)
         images = conv2d_input((len(images), *self.shape), weight, images, **self.options)
         return images.reshape(*rows.shape[:-1], math.prod(self.shape))
 
@@ -206,7 +229,7 @@ class MaxPool(Layer):
             shares = rows.unsqueeze(-2) / winners.sum(-2, keepdim=True)
             return _scatter(winners.mul_(shares), self.sources, x.shape[-1])
 
-        return largest.squeeze(-2), pullback
+        return largest.squeeze(-2).clone(), pullback
 
 
 class ReLU(Layer):
@@ -222,6 +245,6 @@ class ReLU(Layer):
         return functional.leaky_relu(x, self.leak) if self.leak else x.relu()
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
-        output = self.forward(x)
-        backward = torch.ops.aten.leaky_relu_backward.default
-        return output, lambda rows: backward(rows, output, self.leak, False)
+        output = functional.leaky_relu_(x, self.leak) if self.leak else x.relu_()
+        backward = torch.ops.aten.leaky_relu_backward.grad_input
+        return output, lambda rows: backward(rows, output, self.leak, False, grad_input=rows)

@@ -7,7 +7,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from withstand.errors import InputError
-from withstand.layers import Conv, Layer, Linear, Pullback
+from withstand.layers import Conv, Layer, Linear, Pullback, ReLU
 
 
 def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -44,11 +44,13 @@ class Network(nn.Module):
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
         """The logits, and the map from a gradient at the logits to the gradient at `x`."""
         pullbacks = []
+        x = x.clone() if isinstance(self.layers[0], ReLU) else x
         for layer in self.layers:
             x, step = layer.linearise(x)
             pullbacks.append(step)
 
         def pullback(rows: Tensor) -> Tensor:
+            rows = rows.clone() if isinstance(self.layers[-1], ReLU) else rows
             for step in reversed(pullbacks):
                 rows = step(rows)
             return rows

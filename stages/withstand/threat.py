@@ -40,7 +40,7 @@ class Ball(ABC):
 
     def step(self, x: Tensor, gradient: Tensor, size: Tensor) -> Tensor:
         """One projected step of length `size` up the gradient, which it overwrites."""
-        return self.project(torch.addcmul(x, self.direction(gradient), size))
+        return self.project(torch.addcmul(x, self.direction(gradient), size, out=gradient))
 
     @staticmethod
     @abstractmethod

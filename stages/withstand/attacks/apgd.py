@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from withstand.attacks.losses import Classifier, others
+from withstand.attacks.losses import Classifier, others, softmax
 from withstand.threat import Ball
 
 
@@ -32,7 +32,7 @@ class Goal:
             lead, slope = (logits * self.difference).sum(-1), self.difference
         else:
             sides = others(logits, self.barred)
-            lead, slope = torch.sub(*sides.amax(-1)), torch.sub(*sides.softmax(-1))
+            lead, slope = torch.sub(*sides.amax(-1)), torch.sub(*softmax(sides))
         return lead.sub_(self.safety).nan_to_num_(-1e30), slope
 
 

@@ -31,6 +31,11 @@ def others(logits: Tensor, chosen: Tensor) -> Tensor:
     return torch.add(logits, chosen, alpha=-_BARRED)
 
 
+def softmax(logits: Tensor) -> Tensor:
+    """Over the last axis. With few classes, torch is several times faster on the transpose."""
+    return logits.mT.softmax(-2).mT
+
+
 def margin(logits: Tensor, chosen: Tensor) -> Tensor:
     """How far the one-hot `chosen` class leads the best other one."""
     return (logits * chosen).sum(-1) - others(logits, chosen).amax(-1)
@@ -42,4 +47,4 @@ def log_odds_against(logits: Tensor, chosen: Tensor) -> Tensor:
 
 
 def cross_entropy_slope(chosen: Tensor) -> Slope:
-    return lambda logits: others(logits, chosen).softmax(-1).sub_(chosen)
+    return lambda logits: torch.sub(softmax(others(logits, chosen)), chosen)

@@ -86,7 +86,8 @@ class Opaque:
         return logits.detach(), pullback
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
-        logits, raw = self.raw_linearise(x)
+        # Many pixels are exactly 0 or 1, where abs, ReLU and clamps give no gradient.
+        logits, raw = self.raw_linearise(x.clamp(1e-12, 1 - 1e-7))
         return logits, lambda rows: torch.zeros_like(x) if (g := raw(rows)) is None else g.nan_to_num(0, 0, 0)
 
 

@@ -18,7 +18,7 @@ from withstand.threat import BALLS
 from withstand.workers import check_device, even_slices, run_all
 
 Member = tuple[int | None, nn.Module]
-_CHUNK_VALUES = 2**15  # pixels in a chunk: its activations then stay in the processor's cache
+_CHUNK_VALUES = 2**14  # pixels in a chunk: its activations then stay in the processor's cache
 
 
 def _referee(module: nn.Module, x: Array, labels: Array, settings: AttackSettings, device: str) -> Referee:

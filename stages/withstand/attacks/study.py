@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from withstand.attacks.losses import Classifier, cross_entropy_slope, log_odds_against
+from withstand.attacks.losses import Classifier, cross_entropy_slope, log_odds_against, margin
 from withstand.attacks.pgd import pgd
 from withstand.attacks.settings import AttackSettings
 from withstand.randomness import Stream
@@ -26,6 +27,12 @@ def sweep(
     correct = referee.clean.repeat(2, len(radii), 1)
     headline = x
 
+    def broken(attack: str, candidates: Tensor, logits: Tensor, epsilon: float) -> Tensor:
+        # The referee's exact checks cost several steps, so it is spared what has plainly failed.
+        failed = (margin(logits, chosen) > 0) & (model is referee.model)
+        rows = (referee.clean & ~failed).nonzero()[:, 0]
+        return rows[referee.judge(rows, candidates[rows], epsilon, attack)]
+
     for index, epsilon in enumerate(radii):
         if epsilon == 0:
             continue
@@ -35,10 +42,11 @@ def sweep(
         # Steps of ε/8 are the study's. Fewer than its 20 are made longer, so as to cover the same way.
         size = max(1 / 8, 2.5 / settings.steps)
         ends = pgd(model, ball, cross_entropy_slope(tiled_chosen), ball.start(noise), settings.steps, size)
-        loss = log_odds_against(model.logits(ends), tiled_chosen).view(settings.restarts, -1)
-        many_steps = ends[loss.argmax(0) * len(x) + images]
-        correct[0, index] &= ~referee.judge(images, one_step, epsilon, "fgsm")
-        correct[1, index] &= ~referee.judge(images, many_steps, epsilon, "pgd")
+        logits = model.logits(ends)
+        kept = log_odds_against(logits, tiled_chosen).view(settings.restarts, -1).argmax(0) * len(x) + images
+        many_steps = ends[kept]
+        correct[0, index, broken("fgsm", one_step, model.logits(one_step), epsilon)] = False
+        correct[1, index, broken("pgd", many_steps, logits[kept], epsilon)] = False
         if epsilon == settings.epsilon:
             headline = many_steps
     return AttackRecord(

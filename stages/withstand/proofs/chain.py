@@ -1,6 +1,7 @@
 """A network as proofs see it: affine blocks with one layer of ReLUs between them, in float64."""
 
 import copy
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from withstand.layers import Affine, Layer, Linear, MaxPool, Mix, ReLU
 from withstand.network import Network
+
+_MATRIX_VALUES = 2**23  # a block up to this size is also kept as a plain matrix
 
 
 class Block:
@@ -29,6 +32,16 @@ class Block:
 
     def rows(self, outputs: Tensor) -> Tensor:
         """`W[outputs]`."""
+        if len(self.offset) * self.inputs <= _MATRIX_VALUES:
+            return torch.nn.functional.embedding(outputs, self._matrix)
+        return self._build_rows(outputs)
+
+    @cached_property
+    def _matrix(self) -> Tensor:
+        outputs = torch.arange(len(self.offset), device=self.offset.device)
+        return torch.cat([self._build_rows(some) for some in outputs.split(128)])
+
+    def _build_rows(self, outputs: Tensor) -> Tensor:
         layers = list(self.layers)
         if layers and isinstance(last := layers[-1], Linear):
             rows = torch.nn.functional.embedding(outputs, last.weight)

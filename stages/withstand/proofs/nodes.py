@@ -78,7 +78,7 @@ def optimise(chain: Chain, ball: Ball, nodes: Nodes, goal: Tensor, constant: Ten
     side *= 1 - unstable
     least, most = unstable * chain.leak, 1 + (1 - unstable) * 1e30
     nodes.dual.clamp_(least, most)
-    move = torch.zeros_like(nodes.dual)
+    move = nodes.dual.new_zeros(nodes.dual.shape)
     optimiser, one = Adam(move, betas=(0.5, 0.9)), goal.new_ones(len(goal), 1, 1)
     total = torch.zeros_like(ball.centre)
 

@@ -19,6 +19,7 @@ _BATCH_VALUES = 2**16
 ROOT_ROUNDS, ROUNDS = 4, 2  # of optimising and then tightening, before a node is split
 STEPS, LEAF_STEPS = 5, 300  # of each optimisation
 NEURONS = 48  # of the first layer, tightened in each round
+NARROW = 256  # neurons in a layer
 DEEPER = 2.0  # splitting a ReLU past the first layer helps about this much more than its chord suggests
 
 
@@ -31,9 +32,18 @@ class Search:
     def __init__(self, chain: Chain, ball: Ball, labels: Tensor, safety: Tensor, open_rivals: Tensor) -> None:
         self.chain, self.ball, self.labels, self.safety = chain, ball, labels, safety
         self.open = open_rivals.clone()
-        self.lower, self.upper = bound_neurons(chain, ball)
         self.batch = max(16, _BATCH_VALUES // (len(chain.leak) + ball.centre.shape[1]))
         self.spent = torch.zeros_like(labels)
+        # Wide layers are by far the dearest to bound well, and most images can do without that.
+        self.lower, self.upper = bound_neurons(chain, ball, NARROW)
+        self._close_by_linear_bounds()
+        wide = any(span.stop - span.start > NARROW for span in chain.spans)
+        if wide and (left := self.open.any(1)).any():
+            self.lower[left], self.upper[left] = bound_neurons(chain, ball[left])
+            self._close_by_linear_bounds()
+
+    def _close_by_linear_bounds(self) -> None:
+        chain, ball = self.chain, self.ball
         for image, rival in self._open_pairs():
             rows, constant = self._goal(image, rival)
             lines = plain_lines(self.lower[image], self.upper[image], chain.leak)

@@ -68,8 +68,11 @@ def _most_urgent(priority: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     return values, neurons
 
 
-def bound_neurons(chain: Chain, ball: Ball) -> tuple[Tensor, Tensor]:
-    """`[images, neurons]` bounds over the whole ball: intervals, then linear bounds for the unstable."""
+def bound_neurons(chain: Chain, ball: Ball, widest_layer: float = torch.inf) -> tuple[Tensor, Tensor]:
+    """`[images, neurons]` bounds over the whole ball: intervals, then linear bounds for the unstable.
+
+    Layers of more than `widest_layer` neurons keep their interval bounds.
+    """
     lower, upper = (ball.centre.new_zeros(len(ball.centre), len(chain.leak)) for _ in range(2))
     low, high = ball.lower, ball.upper
     for depth, (block, span) in enumerate(zip(chain.blocks, chain.spans, strict=False)):
@@ -77,7 +80,8 @@ def bound_neurons(chain: Chain, ball: Ball) -> tuple[Tensor, Tensor]:
             low, high = first_interval(layer, ball) if depth == index == 0 else layer.interval(low, high)
         lower[:, span], upper[:, span] = _lowered(low), -_lowered(-high)
         low, high, leak = lower[:, span], upper[:, span], chain.leak[span]
-        if depth > 0 or len(block.layers) > 1 or not ball.is_box:
+        is_exact = depth == 0 and len(block.layers) <= 1 and ball.is_box
+        if not is_exact and len(leak) <= widest_layer:
             lines, height = plain_lines(lower, upper, chain.leak), chord(low, high, leak)[1]
             widest = max(chain.blocks[k].inputs for k in range(depth + 1))
             for part in _slices(len(low), 2 * low.shape[1] * widest):

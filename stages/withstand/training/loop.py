@@ -40,12 +40,17 @@ def learning_rate(recipe: Recipe, progress: float) -> float:
     return recipe.learning_rate * (1 + math.cos(math.pi * (progress - rise) / (1 - rise))) / 2
 
 
+def _as_stored(weight: Tensor) -> Tensor:
+    """A linear layer's gradient arrives transposed. Storing the weights so too saves a slow copy."""
+    return weight.mT if weight.ndim == 3 else weight
+
+
 def flatten_weights(stack: Network) -> Tensor:
     """`[seeds, parameters]`, of which the stack's weights become views: one row is one seed's network."""
     weights = list(stack.parameters())
-    flat = torch.cat([weight.detach().flatten(1) for weight in weights], 1)
+    flat = torch.cat([_as_stored(weight.detach()).flatten(1) for weight in weights], 1)
     for weight, columns in zip(weights, flat.split([w[0].numel() for w in weights], 1), strict=True):
-        weight.data = columns.view(weight.shape)
+        weight.data = _as_stored(columns.view(_as_stored(weight).shape))
     return flat
 
 
@@ -82,9 +87,10 @@ def train_stack(
     batches = Batches(
         torch.as_tensor(data.x, device=device), torch.as_tensor(data.y, device=device), recipe, seeds
     )
-    shapes = [parameter.shape[1:] for parameter in parameters]
+    shapes = [_as_stored(parameter).shape[1:] for parameter in parameters]
     optimiser = Muon(weights, shapes) if recipe.optimiser == "muon" else Adam(weights)
     objective = OBJECTIVES[recipe.method]
+    gradient = torch.empty_like(weights)
     kept, kept_scores = weights.clone(), weights.new_full((len(seeds), 2), -1)
     history: list[dict[str, float]] = []
 
@@ -95,17 +101,16 @@ def train_stack(
             ramp = min(1, progress / recipe.warmup) if recipe.warmup else 1
             losses, logits = objective(stack, batch, recipe.epsilon * ramp, recipe)
             gradients = torch.autograd.grad(losses.mean(1).sum(), parameters)
-            gradient = torch.cat([part.flatten(1) for part in gradients], 1)
+            torch.cat([_as_stored(part).flatten(1) for part in gradients], 1, out=gradient)
             if recipe.clip:
                 gradient *= (recipe.clip / gradient.norm(dim=1, keepdim=True)).clamp_(max=1)
-            rate = learning_rate(recipe, progress)
-            if recipe.weight_decay:
-                weights *= 1 - rate * recipe.weight_decay
-            optimiser.step(gradient, rate)
-            # The divisor takes the initial weights out of the average.
-            averaged.lerp_(weights, (1 - recipe.averaging) / (1 - recipe.averaging**optimiser.steps))
+            optimiser.step(gradient, learning_rate(recipe, progress), recipe.weight_decay)
+            if recipe.averaging:  # the divisor takes the initial weights out of the average
+                averaged.lerp_(weights, (1 - recipe.averaging) / (1 - recipe.averaging**optimiser.steps))
             totals += torch.stack([losses.detach(), logits.argmax(-1) == batch.labels]).sum(-1)
 
+        if not recipe.averaging:
+            averaged.copy_(weights)
         if not (totals.isfinite().all() and weights.isfinite().all()):
             raise WithstandError(
                 f"training diverged (NaN) in epoch {epoch}; lower learning_rate, or set clip"

@@ -36,12 +36,13 @@ class Muon(Adam):
                 self.hidden.append((slice(start, start + shape.numel()), shape[0]))
             start += shape.numel()
 
-    def step(self, gradient: Tensor, rate: float) -> None:
+    def step(self, gradient: Tensor, rate: float, decay: float = 0) -> None:
         """Overwrites `gradient`."""
         ahead = gradient.lerp(self.velocity.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+        for columns, _ in self.hidden:
+            gradient[:, columns] = 0
+        super().step(gradient, rate, decay)
         for columns, height in self.hidden:
             move = orthogonalise(ahead[:, columns].unflatten(1, (height, -1)))
             # This scale makes the step about as long as Adam's (Liu et al., 2025), so rates carry over.
             self.values[:, columns].sub_(move.flatten(1), alpha=0.2 * rate * max(move.shape[1:]) ** 0.5)
-            gradient[:, columns] = 0
-        super().step(gradient, rate)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from withstand.attacks.losses import Slope, cross_entropy_slope, one_hot
+from withstand.attacks.losses import Slope, cross_entropy_slope, one_hot, softmax
 from withstand.attacks.pgd import pgd
 from withstand.network import Network
 from withstand.proofs.intervals import interval_margins
@@ -44,7 +44,7 @@ def trades(network: Network, batch: Batch, epsilon: float, recipe: Recipe) -> tu
     loss, logits = standard(network, batch, epsilon, recipe)
     clean = logits.log_softmax(-1)
     target = clean.detach().exp()
-    attacked = network.logits(attack(network, batch, epsilon, recipe, lambda z: z.softmax(-1).sub_(target)))
+    attacked = network.logits(attack(network, batch, epsilon, recipe, lambda z: softmax(z) - target))
     divergence = (clean.exp() * (clean - attacked.log_softmax(-1))).sum(-1)
     return loss + recipe.beta * divergence, attacked
 
