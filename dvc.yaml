@@ -115,6 +115,7 @@ stages:
         - stages/withstand/randomness.py
         - stages/withstand/records.py
         - stages/withstand/referee.py
+        - stages/withstand/safety.py
         - stages/withstand/settings.py
         - stages/withstand/storage.py
         - stages/withstand/threat.py
@@ -166,6 +167,7 @@ stages:
         - stages/withstand/randomness.py
         - stages/withstand/records.py
         - stages/withstand/referee.py
+        - stages/withstand/safety.py
         - stages/withstand/settings.py
         - stages/withstand/storage.py
         - stages/withstand/threat.py
@@ -261,6 +263,7 @@ stages:
         - stages/withstand/randomness.py
         - stages/withstand/records.py
         - stages/withstand/referee.py
+        - stages/withstand/safety.py
         - stages/withstand/settings.py
         - stages/withstand/storage.py
         - stages/withstand/threat.py
@@ -321,6 +324,7 @@ stages:
         - stages/withstand/randomness.py
         - stages/withstand/records.py
         - stages/withstand/referee.py
+        - stages/withstand/safety.py
         - stages/withstand/settings.py
         - stages/withstand/storage.py
         - stages/withstand/threat.py
@@ -373,6 +377,7 @@ stages:
       - stages/withstand/randomness.py
       - stages/withstand/records.py
       - stages/withstand/referee.py
+      - stages/withstand/safety.py
       - stages/withstand/settings.py
       - stages/withstand/storage.py
       - stages/withstand/threat.py

@@ -1,6 +1,7 @@
 """`withstand.audit`, as its callers see it."""
 
 import gc
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -62,6 +63,16 @@ def test_attacks_alone_reach_the_proved_truth(result, defended, unseen):
     assert attacked.counts.loc[0.12, "worst_case"] == result.counts.loc[0.12, "proved"]
 
 
+def test_attacks_find_what_lies_beyond_a_plateau():
+    # Class 1 wins only when nearly all pixels rise; until then its neuron is off and gradients lead away.
+    model = nn.Sequential(nn.Linear(100, 2), nn.ReLU(), nn.Linear(2, 2)).requires_grad_(False)
+    model[0].weight.copy_(torch.tensor([[1.0], [-0.001]]))
+    model[0].bias.copy_(torch.tensor([-54.0, 9.0]))
+    model[2].weight.copy_(torch.tensor([[0.0, 0.0], [20.0, 1.0]]))
+    model[2].bias.copy_(torch.tensor([10.0, 0.0]))
+    assert verdicts(model, torch.full((1, 100), 0.5), [0], 0.05, prove=False).tolist() == ["broken"]
+
+
 def test_workers_and_chunks_do_not_change_verdicts(defended, unseen, monkeypatch):
     runs = []
     for workers in "12":
@@ -86,6 +97,61 @@ def test_the_callers_model_and_generator_come_back_as_they_were():
     assert all(weight.grad is None and weight.requires_grad for weight in model.parameters())
     assert torch.equal(torch.get_rng_state(), generator) and torch.get_num_threads() == threads
     assert (torch.tensor(1e-39) * 1).item() > 0
+
+
+@pytest.mark.parametrize("value", [-1e6, -1e9, -torch.inf])
+def test_a_class_that_is_ruled_out_changes_no_count(result, defended, unseen, value):
+    model = Written(lambda self, x: nn.functional.pad(self.net(x), (0, 1), value=value), net=defended)
+    counts = withstand.audit(model, *unseen, 0.12).counts
+    assert counts.loc[0.12, "worst_case"] == result.counts.loc[0.12, "worst_case"]
+
+
+def test_a_tie_that_the_model_makes_by_design_breaks_an_image():
+    model = nn.Sequential(nn.Linear(1, 2), nn.ReLU()).requires_grad_(False)
+    model[0].weight.copy_(torch.tensor([[0.0], [1.0]]))
+    model[0].bias.copy_(torch.tensor([-1, -0.4]))
+    assert verdicts(model, [[0.5]], [1], [0.05, 0.3]).tolist() == ["proved", "broken"]
+
+
+@contextmanager
+def default_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu"), default_float64]
+)
+def test_the_callers_modes_change_nothing(result, defended, unseen, mode):
+    with mode():
+        chain = as_sequential(defended).float()
+        other = Written(lambda self, x: self.net(x + 0 * x.sin()), net=chain)
+        results = withstand.audit(chain, *unseen, 0.12), withstand.audit(other, *unseen, 0.12, prove=False)
+    assert results[0].counts.loc[0.12].equals(result.counts.loc[0.12])
+    assert results[1].counts.loc[0.12, "broken"] == result.counts.loc[0.12, "broken"]
+    assert results[0].warnings == results[1].warnings == []
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda model, x: model.double(),
+        lambda model, x: Written(lambda self, x: self.net(x).squeeze(), net=model),
+        lambda model, x: nn.Sequential(nn.ReLU(), model),
+        lambda model, x: torch.jit.freeze(torch.jit.trace(model, x)),
+        lambda model, x: torch.export.export(
+            model, (x,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]
+        ).module(),
+    ],
+)
+def test_other_forms_of_a_model_are_proved_alike(result, defended, unseen, form):
+    other = withstand.audit(form(as_sequential(defended), unseen[0]), *unseen, 0.12)
+    assert other.warnings == []
+    assert other.counts.loc[0.12].equals(result.counts.loc[0.12])
 
 
 def test_a_normalising_layer_counts_as_its_folded_weights_do(result, defended, unseen):

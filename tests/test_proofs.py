@@ -144,6 +144,15 @@ def test_a_tie_is_no_proof():
     assert verdicts(model, [[0.5]], [0], [0.24, 0.25, 0.26]) == ["proved", "undecided", "broken"]
 
 
+def test_a_lead_that_float32_rounds_away_is_no_proof():
+    model = nn.Sequential(nn.Linear(1, 1), nn.ReLU(), nn.Linear(1, 2)).requires_grad_(False)
+    for tensor, values in zip(model.parameters(), ([[1]], [100], [[0], [1]], [0.09999, -100.5]), strict=True):
+        tensor.copy_(torch.tensor(values))
+    edge = torch.tensor([[0.599987030]])
+    assert model(edge).argmax() == 1 and copy.deepcopy(model).double()(edge.double()).argmax() == 0
+    assert verdicts(model, [[0.5]], [0], [0.099, edge.item() - 0.5]) == ["proved", "undecided"]
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf, 3e38])
 @pytest.mark.parametrize("layer", [1, -1])
 def test_weights_that_overflow_prove_nothing(value, layer):

@@ -19,9 +19,10 @@ from withstand.importers.recognise import class_names
 from withstand.importers.scikit import from_scikit
 from withstand.records import Array
 from withstand.settings import Norm, Seed, parse
-from withstand.workers import check_device
+from withstand.workers import check_device, exact_arithmetic
 
 
+@exact_arithmetic()
 def audit(
     model: Any,
     x: Any,

@@ -6,19 +6,16 @@ from torch import Tensor
 
 from withstand.attacks.losses import Classifier, margin, one_hot
 from withstand.records import Witnesses
+from withstand.safety import SAFETY, safety_margin
 from withstand.threat import Ball
 
-# A witness must lose, and a proof must win, by this share of the largest logit. That is about 100 times
-# float32's rounding, so a verdict does not hang on the batch size or on who runs the model.
-SAFETY = 1e-5
 _ROUNDING = 1e-6  # a candidate this far outside is moved back in; one further out is refused
 
 
 class Referee:
     """Keeps, for each of the flat images `x`, the nearest input that it has seen fool the model.
 
-    With `ties`, an exact tie that `argmax` resolves against the label counts too: models whose outputs
-    are rounded or clipped produce those on purpose.
+    With `ties`, an exact tie that `argmax` resolves against the label counts too.
     """
 
     def __init__(
@@ -27,7 +24,7 @@ class Referee:
         self.model, self.ball, self.x, self.labels, self.ties = model, ball, x, labels, ties
         self.logits = model.logits(x)
         self.chosen = one_hot(labels, self.logits.shape[1])
-        self.safety = SAFETY * self.logits.abs().clamp(max=1e20).amax(1).nan_to_num(0)
+        self.safety = safety_margin(model, x, self.logits)
         self.clean_prediction = self.logits.argmax(1)
         self.clean = (self.clean_prediction == labels) & ~self.logits.isnan().any(1)
         self.radius = torch.where(self.clean, torch.inf, 0).double()

@@ -45,7 +45,7 @@ def worker_count(device: str = "cpu") -> int:
 
 @contextmanager
 def exact_arithmetic() -> Iterator[None]:
-    """One thread, and full float32 on a GPU, whose default for convolutions rounds to 10 bits.
+    """One thread and full float32, whatever the caller has set; a GPU would round convolutions to 10 bits.
 
     Numbers below 1e-38 become 0: dead neurons' gradients decay to them, and slow some processors fivefold.
     """
@@ -53,12 +53,20 @@ def exact_arithmetic() -> Iterator[None]:
     torch.set_flush_denormal(True)
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     threads, precisions = torch.get_num_threads(), [backend.fp32_precision for backend in backends]
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
     torch.set_num_threads(1)
     for backend in backends:
         backend.fp32_precision = "ieee"
     try:
-        yield
+        with (
+            torch.inference_mode(False),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
     finally:
+        torch.set_default_dtype(dtype)
         torch.set_flush_denormal(flushing)
         torch.set_num_threads(threads)
         for backend, precision in zip(backends, precisions, strict=True):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -21,14 +21,15 @@ _LARGEST = 1e20  # stands in for an infinite output, such as the log of a zero p
 @contextmanager
 def borrowed(module: nn.Module, seed: int) -> Iterator[None]:
     """Evaluation mode, and a seeded global generator for random models. Both are put back afterwards."""
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
+        with torch.random.fork_rng(gpus), torch.no_grad():
             torch.default_generator.manual_seed(seed)
             for gpu in gpus:
                 torch.cuda.default_generators[gpu].manual_seed(seed)
-            module.eval()
+            with suppress(NotImplementedError):  # an exported program keeps the mode that it was exported in
+                module.eval()
             yield
     finally:
         for part, mode in modes:
@@ -36,9 +37,10 @@ def borrowed(module: nn.Module, seed: int) -> Iterator[None]:
 
 
 def on_device(module: nn.Module, device: str) -> nn.Module:
-    """The module itself if it is there already, else a copy."""
+    """The module itself if it is there already, else a copy. One made in inference mode is copied too."""
     wanted = torch.empty(0, device=device).device
-    there = all(tensor.device == wanted for tensor in chain(module.parameters(), module.buffers()))
+    tensors = chain(module.parameters(), module.buffers())
+    there = all(tensor.device == wanted and not tensor.is_inference() for tensor in tensors)
     return module if there else copy.deepcopy(module).to(wanted)
 
 
@@ -52,6 +54,8 @@ class Opaque:
     draws: int = 1
 
     def _once(self, x: Tensor) -> Tensor:
+        if len(x) == 1:  # on which a bare squeeze() loses the batch axis
+            return self._once(x.repeat(2, 1))[:1]
         # The copy protects `x` from a model that normalises in place.
         output = self.call(x.to(self.dtype, copy=True).reshape(len(x), *self.shape))
         output = getattr(output, "logits", output)

@@ -10,10 +10,10 @@ from torch import nn
 from withstand.attacks.modules import as_classifier, borrowed, on_device
 from withstand.attacks.settings import AttackSettings
 from withstand.attacks.study import sweep
-from withstand.network import Network
 from withstand.randomness import Stream
 from withstand.records import Array, AttackRecord, Witnesses
 from withstand.referee import Referee
+from withstand.safety import makes_ties
 from withstand.threat import BALLS
 from withstand.workers import check_device, even_slices, run_all
 
@@ -25,7 +25,7 @@ def _referee(module: nn.Module, x: Array, labels: Array, settings: AttackSetting
     images = torch.tensor(x, device=device)
     model = as_classifier(module, images[:2])
     labelled = torch.tensor(labels, device=device)
-    return Referee(model, BALLS[settings.norm], images.flatten(1), labelled, not isinstance(model, Network))
+    return Referee(model, BALLS[settings.norm], images.flatten(1), labelled, makes_ties(model))
 
 
 def _by_chunk(

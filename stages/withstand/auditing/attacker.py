@@ -9,14 +9,19 @@ from torch import Tensor
 from withstand.attacks.apgd import Climb, Goal, apgd
 from withstand.attacks.losses import Classifier, margin, one_hot, others
 from withstand.attacks.nearest import estimate_radius, nearest
+from withstand.attacks.pgd import pgd
+from withstand.attacks.smoothing import smoothed
 from withstand.attacks.square import square
+from withstand.network import Network
 from withstand.randomness import Stream
-from withstand.referee import SAFETY, Referee
+from withstand.referee import Referee
+from withstand.safety import safety_margin
 from withstand.threat import Ball
 
 RIVALS = 20  # at most this many of the likeliest rival classes are attacked
 NEAREST_RIVALS = 3
-SCREEN_STEPS, FULL_STEPS, RESTART_STEPS, RESTARTS = 10, 100, 30, 4
+SCREEN_STEPS, FULL_STEPS, RESTART_STEPS, RESTARTS = 10, 100, 30, 3
+SMOOTHED_STEPS = 6
 PROBE_QUERIES, FULL_QUERIES = 60, 5000
 # A rival is dropped when the attack has left more than this share of its clean margin.
 HOPEFUL, CLOSE = 0.2, 0.08
@@ -36,7 +41,7 @@ class Attacker:
         self.signs: Counter[str] = Counter()
         self.logits = model.logits(referee.x).nan_to_num(0)
         # Twice the referee's, so that what meets a goal here is accepted there.
-        self.safety = 2 * SAFETY * self.logits.abs().amax(1)
+        self.safety = 2 * safety_margin(model, referee.x, self.logits)
         likeliest = others(self.logits, referee.chosen).topk(min(RIVALS, self.logits.shape[1] - 1)).indices
         self.rivals = torch.zeros_like(self.logits, dtype=torch.bool).scatter_(1, likeliest, True)
 
@@ -62,11 +67,20 @@ class Attacker:
         if not len(images):
             return Climb(start, goal.safety, goal.safety)
         climb = apgd(self.model, ball, goal, start, steps, images, size)
-        met = (climb.lead > -goal.safety) | self.suspicious
+        met = (climb.lead >= -goal.safety) | self.suspicious
         self.referee.judge(
             images[met], climb.x[met], radius[images[met]], "apgd" if rivals is None else "targeted"
         )
         return climb
+
+    def _climb_past_plateaus(self, images: Tensor, rivals: Tensor, radius: Tensor, steps: int) -> Climb:
+        """Where the layers are known, the first steps follow a smoothed gradient."""
+        if not isinstance(self.model, Network) or not len(images):
+            return self._climb(images, rivals, radius, steps)
+        ball, slope = self._ball(images, radius), self._goal(images, rivals).difference
+        start = ball.start(ball.noise(self.stream, *ball.centre.shape))
+        start = pgd(smoothed(self.model), ball, lambda _: slope, start, SMOOTHED_STEPS, 0.6)
+        return self._climb(images, rivals, radius, steps, start)
 
     def find_nearest(self, guess: float) -> None:
         """Give every correct image its smallest breaking radius, which settles all larger radii at once."""
@@ -137,11 +151,13 @@ class Attacker:
             keep = self._standing(images, radius) & (-climb.lead < share * clean_margin[images, rivals])
             return images[keep], rivals[keep], Climb(*(part[keep] for part in climb))
 
-        climb = self._climb(images, rivals, radius, SCREEN_STEPS)
+        climb = self._climb_past_plateaus(images, rivals, radius, SCREEN_STEPS)
         images, rivals, climb = promising(climb, torch.inf if self.suspicious else HOPEFUL)
-        climb = self._climb(images, rivals, radius, FULL_STEPS)
+        screened, climb = climb, self._climb(images, rivals, radius, FULL_STEPS)
+        climb = climb._replace(lead=climb.lead.maximum(screened.lead))
         images, rivals, climb = promising(climb, 2 * HOPEFUL if self.suspicious else CLOSE)
-        self._climb(images.repeat(RESTARTS), rivals.repeat(RESTARTS), radius, RESTART_STEPS)
+        for restart in (self._climb, self._climb_past_plateaus):
+            restart(images.repeat(RESTARTS), rivals.repeat(RESTARTS), radius, RESTART_STEPS)
 
         for steps in (2 * FULL_STEPS, 0):
             gaining = self._standing(images, radius) & (10 * climb.late_gain > -climb.lead)

@@ -20,6 +20,7 @@ from withstand.network import Network
 from withstand.randomness import Stream
 from withstand.records import Array, Record, Witnesses
 from withstand.referee import Referee
+from withstand.safety import makes_ties
 from withstand.threat import BALLS
 
 OTHER_RADII_SHARE = 10  # radii other than the headline get this many times fewer branches
@@ -70,7 +71,7 @@ def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
         view = replace(view, stream=deepcopy(stream))
     x, labels = (torch.tensor(part, device=subject.device) for part in (chunk.x, chunk.labels))
     with borrowed(subject.module, subject.seed + chunk.first):
-        referee = Referee(subject.judge, BALLS[settings.norm], x, labels, ties=not isinstance(view, Network))
+        referee = Referee(subject.judge, BALLS[settings.norm], x, labels, makes_ties(view))
         if chunk.known is not None:
             referee.adopt(chunk.known)
         attacker = Attacker(view, referee, subject.shape, stream, subject.suspicious)

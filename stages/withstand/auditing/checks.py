@@ -50,6 +50,7 @@ def _slope(output: Tensor, chosen: Tensor) -> Tensor:
 
 def _hides_gradient(judge: Opaque, chain: Classifier, x: Tensor, chosen: Tensor) -> bool:
     """Whether autograd gives the module another gradient than the chain has that computes the same."""
+    x = x.clamp(0.001, 0.999)  # off the kinks that a ReLU on the pixels would have
     true, own = (model.linearise(x)[1](1 - chosen * chosen.shape[1]) for model in (chain, judge))
     return _share((own - true).abs().amax(1) > 0.5 * true.abs().amax(1)) > 0.25
 

@@ -9,7 +9,8 @@ from withstand.network import Network
 from withstand.proofs.chain import Chain
 from withstand.proofs.intervals import interval_margins
 from withstand.proofs.search import Search
-from withstand.referee import SAFETY, Referee
+from withstand.referee import Referee
+from withstand.safety import safety_margin
 
 _FLOOR = 1e-9  # of the safety margin, for logits that cancel to about 0
 
@@ -23,8 +24,8 @@ class Prover:
         self.proved_to = torch.full_like(referee.radius, -torch.inf)
         self.proved_by = np.full(len(referee.x), "", "U12")
         if network is not None:
-            size = network.logits(referee.x).abs().amax(1)
-            self.safety = (SAFETY * size.double()).clamp_(min=_FLOOR)
+            margin = safety_margin(network, referee.x, network.logits(referee.x))
+            self.safety = margin.double().clamp_(min=_FLOOR)
         self._search: Search | None = None
 
     def _record(self, images: Tensor, radius: Tensor, method: str) -> None:

@@ -39,6 +39,7 @@ def _is_plain_network(module: nn.Module) -> bool:
     hooks = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
     return (
         type(module) is Network
+        and all(weight.dtype == torch.float32 for weight in module.parameters())
         and not any((*hooks, module._forward_hooks, module._forward_pre_hooks))
         and not any({"forward", "logits"} & vars(part).keys() for part in module.modules())
     )
@@ -81,13 +82,13 @@ def _same(first: Sequence[Layer], second: Sequence[Layer]) -> bool:
 
 def _confirm(module: nn.Module, network: Network, ending: str | None, x: Tensor) -> int:
     """Compare the two on real values, and return the number of outputs."""
-    logits = network(x.cpu())
+    logits = network(x.cpu().float())
     if not logits.isfinite().all():
         raise NotAChain("the model gives NaN or infinite outputs")
     found = logits.sigmoid() if ending == "sigmoid" else getattr(logits, ending)(1) if ending else logits
     for count in (len(x), 1):
         try:
-            expected = module(x[:count].clone()).reshape(count, -1).cpu()
+            expected = module(x[:count].clone()).reshape(count, -1).cpu().float()
         except Exception as error:
             if count == 1:  # A bare squeeze() fails on a batch of one, and is a chain all the same.
                 continue
@@ -104,6 +105,9 @@ def recognise(module: nn.Module, x: Tensor) -> Network:
     """
     if isinstance(module, Network) and _is_plain_network(module):
         return module
+    x = x.to(next((weight for weight in module.parameters() if weight.is_floating_point()), x).dtype)
+    if x.element_size() < 4:
+        raise NotAChain(f"the model computes in {x.dtype}, which rounds too much; audit model.float()")
     with _restored(module), torch.inference_mode(False), torch.no_grad():
         layers, ending = _read(module, x, 2)
         if not all(tensor.isfinite().all() for layer in layers for tensor in layer.state_dict().values()):
