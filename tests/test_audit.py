@@ -224,6 +224,17 @@ def test_it_runs_on_any_shape_of_input(shape):
     assert result.counts["worst_case"].tolist() == [10, 0]
 
 
+def test_a_large_model_is_attacked_a_few_rows_at_a_time(result, defended, unseen, monkeypatch):
+    monkeypatch.setenv("WITHSTAND_WORKERS", "1")
+    monkeypatch.setattr(jobs, "MAX_MULTIPLY_ADDS", 1000)
+    monkeypatch.setattr("withstand.attacks.modules._CALL_VALUES", 100 * 64)
+    model, sizes = as_sequential(defended), []
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    large = withstand.audit(model, *unseen, 0.12)
+    assert "multiply-adds" in large.no_proofs and max(sizes) == 100
+    assert large.counts.loc[0.12, "broken"] == result.counts.loc[0.12, "broken"]
+
+
 def test_a_missing_gpu_is_named(defended, unseen):
     with pytest.raises(InputError, match="no such GPU"):
         withstand.audit(defended, *unseen, 0.1, device="cuda:99")

@@ -1,6 +1,7 @@
 """Any `torch.nn.Module`, as the classifier of flat inputs that attacks and the referee work with."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from withstand.layers import Pullback
 from withstand.network import Network, shapes_agree
 
 DRAWS = 32  # a model with random outputs is judged by its mean output over this many
+_CALL_VALUES = 2**21  # input values in one call, such as 14 colour images of 224 pixels a side
 _LARGEST = 1e20  # stands in for an infinite output, such as the log of a zero probability
 
 
@@ -64,7 +66,12 @@ class Opaque:
             raise InputError(f"the model must return a row of logits for each input, but returned {found}")
         return output.reshape(len(x), -1).float().clamp(-_LARGEST, _LARGEST)
 
+    def rows_at_once(self) -> int:
+        return max(2, _CALL_VALUES // (math.prod(self.shape) * self.draws))
+
     def logits(self, x: Tensor) -> Tensor:
+        if len(x) > self.rows_at_once():
+            return torch.cat([self.logits(part) for part in x.split(self.rows_at_once())])
         if self.draws == 1:
             return self._once(x)
         return torch.stack([self._once(x) for _ in range(self.draws)]).mean(0)
@@ -90,6 +97,14 @@ class Opaque:
         return logits.detach(), pullback
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        if len(x) > (size := self.rows_at_once()):
+            # Running each part again when its gradient is wanted keeps only one part's graph in memory.
+            return self.logits(x), lambda rows: torch.cat(
+                [
+                    self.linearise(part)[1](own)
+                    for part, own in zip(x.split(size), rows.split(size), strict=True)
+                ]
+            )
         # Many pixels are exactly 0 or 1, where abs, ReLU and clamps give no gradient.
         logits, raw = self.raw_linearise(x.clamp(1e-12, 1 - 1e-7))
         return logits, lambda rows: torch.zeros_like(x) if (g := raw(rows)) is None else g.nan_to_num(0, 0, 0)

@@ -38,6 +38,7 @@ class Attacker:
     ) -> None:
         self.model, self.referee, self.shape, self.stream = model, referee, shape, stream
         self.suspicious = suspicious
+        self.smoothed = smoothed(model) if isinstance(model, Network) else model
         self.signs: Counter[str] = Counter()
         self.logits = model.logits(referee.x).nan_to_num(0)
         # Twice the referee's, so that what meets a goal here is accepted there.
@@ -75,11 +76,11 @@ class Attacker:
 
     def _climb_past_plateaus(self, images: Tensor, rivals: Tensor, radius: Tensor, steps: int) -> Climb:
         """Where the layers are known, the first steps follow a smoothed gradient."""
-        if not isinstance(self.model, Network) or not len(images):
+        if self.smoothed is self.model or not len(images):
             return self._climb(images, rivals, radius, steps)
         ball, slope = self._ball(images, radius), self._goal(images, rivals).difference
         start = ball.start(ball.noise(self.stream, *ball.centre.shape))
-        start = pgd(smoothed(self.model), ball, lambda _: slope, start, SMOOTHED_STEPS, 0.6)
+        start = pgd(self.smoothed, ball, lambda _: slope, start, SMOOTHED_STEPS, 0.6)
         return self._climb(images, rivals, radius, steps, start)
 
     def find_nearest(self, guess: float) -> None:
@@ -96,7 +97,8 @@ class Attacker:
         radius, best = guesses.topk(min(NEAREST_RIVALS, guesses.shape[1]), largest=False)
         images, rivals = (part.view_as(guesses).gather(1, best).flatten() for part in (images, rivals))
         ball = referee.ball(referee.x[images], radius.view(-1, 1).clamp(widest * 1e-5, widest / 3))
-        self._shrink(images, rivals, ball, ball.start(0.1 * ball.noise(self.stream, *ball.centre.shape)))
+        start = ball.start(0.1 * ball.noise(self.stream, *ball.centre.shape))
+        self._shrink(self.smoothed, images, rivals, ball, start)
 
         unlimited = torch.full_like(referee.radius, widest)
         left = referee.radius.isinf().nonzero()[:, 0]
@@ -104,10 +106,10 @@ class Attacker:
             self._climb(left[self._standing(left, unlimited)], None, unlimited, FULL_STEPS)
         self.signs["unlimited_radius"] += int(referee.radius.isinf().sum())
         self._bisect(referee.radius.isinf().nonzero()[:, 0])
-        self.refine(left)
+        self.refine(referee.clean.nonzero()[:, 0])
 
-    def _shrink(self, images: Tensor, rivals: Tensor, ball: Ball, start: Tensor) -> None:
-        x, found = nearest(self.model, ball, self._goal(images, rivals), start)
+    def _shrink(self, model: Classifier, images: Tensor, rivals: Tensor, ball: Ball, start: Tensor) -> None:
+        x, found = nearest(model, ball, self._goal(images, rivals), start)
         self.referee.judge(images[found], x[found], torch.inf, "nearest")
 
     def refine(self, images: Tensor) -> None:
@@ -117,6 +119,7 @@ class Attacker:
         if len(images):
             credit = referee.found_by.copy()
             self._shrink(
+                self.model,
                 images,
                 referee.prediction[images],
                 self._ball(images, referee.radius),

@@ -68,7 +68,8 @@ def _unmask(
         if (part - output[:2]).abs().max() > 0.02 * output.abs().max():
             findings.append(finding("batch_dependent"))
 
-    gradient = view.raw_linearise(x)[1](_slope(output, chosen))
+    few = view.rows_at_once()
+    gradient = view.raw_linearise(x[:few])[1](_slope(output, chosen)[:few])
     if gradient is None:
         findings.append(finding("missing_gradients"))
     elif share := _share(~gradient.isfinite().all(1)):
@@ -76,7 +77,7 @@ def _unmask(
     elif (share := _share(gradient.abs().amax(1) == 0)) > 0.25:
         findings.append(finding("zero_gradients", f"{share:.0%}"))
 
-    inner = _find_logits(single, x, output.shape[1])
+    inner = _find_logits(single, x[:few], output.shape[1])
     if inner and inner.tap is not None and not findings:
         before = replace(single, call=inner).logits(x)
         if _bent(before, output):

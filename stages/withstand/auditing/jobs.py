@@ -27,6 +27,7 @@ from withstand.progress import progress_bar
 from withstand.records import Array, AuditRecord, Witnesses
 from withstand.workers import check_device, even_slices, exact_arithmetic, run_units
 
+MAX_MULTIPLY_ADDS = 200_000_000  # past this, even the first bounds take minutes an image
 STEERED_IMAGES = 1000  # targeted success between classes is measured on this many
 
 
@@ -70,6 +71,8 @@ def _prepare(job: Job, device: str) -> tuple[Subject, list[Finding], str | None]
         try:
             chain = on_device(recognise(module, sample), device)
             assert isinstance(chain, Network)
+            if chain.costs()["multiply_adds"] > MAX_MULTIPLY_ADDS:
+                raise NotAChain(f"the model takes more than {MAX_MULTIPLY_ADDS:,} multiply-adds an image")
             network = chain
         except NotAChain as reason:
             no_proofs = no_proofs or str(reason)
