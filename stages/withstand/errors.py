@@ -1,5 +1,6 @@
 """The errors that users see as one message, with no traceback."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ class SoundnessError(WithstandError, RuntimeError):
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a script with one message and exit status 2 on an error that the user can act on."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # output holds ε, which not every locale can write
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (WithstandError, OSError) as error:
