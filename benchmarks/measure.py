@@ -30,7 +30,7 @@ class Measurement(NamedTuple):
 def _time() -> Measurement:
     """The best of up to six runs, on all cores and on one by turns: small products can be faster on one."""
     work, times = _contender(), []
-    while len(times) < 6 and sum(times) < 5:
+    while len(times) < 6 and sum(times) < 3:
         torch.set_num_threads(1 if len(times) % 2 else CORES)
         start = time.perf_counter()
         answer = work()

@@ -63,7 +63,10 @@ def _whole_numbers(table: Table) -> tuple[Array, Array, None] | None:
         return None
     if cells.shape[1] != table.width:
         return None
-    return cells.take(table.features, axis=1), cells[:, table.label].copy(), None
+    first, last = table.features[0], table.features[-1]
+    in_one_run = last - first + 1 == len(table.features)  # a slice spares a copy
+    x = cells[:, first : last + 1] if in_one_run else cells.take(table.features, axis=1)
+    return x, cells[:, table.label].copy(), None
 
 
 def _any_values(table: Table) -> tuple[Array, Array, Array]:
