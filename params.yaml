@@ -27,7 +27,7 @@ models:                        # each name gets its own train, attack and audit 
     step_size: 0.5             # of the training attack, as a share of epsilon
     interval_weight: 0.006     # share of the interval-bound loss
     warmup: 0.2                # share of the training over which epsilon rises from 0
-    epochs: 1500
+    epochs: 1500               # suits 1,347 images; use far fewer on larger data
     batch_size: 128
     optimiser: muon            # or adam
     learning_rate: 0.03

@@ -7,7 +7,7 @@ from withstand.data.dataset import Dataset
 from withstand.errors import exit_on_error
 from withstand.paths import MODELS, SPLIT
 from withstand.settings import Seeds, parse, read_params
-from withstand.training.running import collapse_warnings, save_model, train_seeds
+from withstand.training.running import collapse_warnings, recipe_warnings, save_model, train_seeds
 from withstand.training.settings import read_recipe
 
 if __name__ == "__main__":
@@ -17,7 +17,7 @@ if __name__ == "__main__":
         seeds: list[int] = parse(Seeds, params.get("seeds"), "seeds")
         data, validation = (Dataset.load(SPLIT / f"{part}.npz") for part in ("train", "validation"))
         trained = train_seeds(recipe, data, seeds, validation or None, environment.device(), f"train {name}")
-        warnings = collapse_warnings(trained, data, seeds)
+        warnings = recipe_warnings(recipe, data) + collapse_warnings(trained, data, seeds)
         save_model(trained, recipe, seeds, warnings, MODELS / name)
         for warning in warnings:
             print(f"warning: {name}: {warning}", file=sys.stderr)

@@ -16,7 +16,7 @@ from withstand.training.batches import Batches
 from withstand.training.loop import learning_rate, train_stack, validate
 from withstand.training.muon import orthogonalise
 from withstand.training.objectives import OBJECTIVES
-from withstand.training.running import collapse_warnings, train_seeds
+from withstand.training.running import collapse_warnings, recipe_warnings, train_seeds
 from withstand.training.settings import Recipe
 
 METHODS = {
@@ -207,7 +207,11 @@ def test_collapse_is_reported(digits, defended):
     assert collapse_warnings(trained, digits, [0]) == []
 
 
-@pytest.mark.parametrize("options", [{"warp": 0.1}, {"channels": [4]}])
-def test_a_table_is_not_treated_as_images(digits, options):
-    with pytest.raises(InputError, match=next(iter(options))):
-        train_stack(recipe_of("standard", **options), replace(digits, x=digits.x.reshape(-1, 64)), [0])
+def test_a_table_is_not_treated_as_images(digits):
+    table, warped = replace(digits, x=digits.x.reshape(-1, 64)), recipe_of("standard", warp=0.1)
+    with pytest.raises(InputError, match="channels"):
+        train_stack(recipe_of("standard", channels=[4]), table, [0])
+    plain = weights_of(train_stack(recipe_of("standard"), table, [0]).stack)
+    assert torch.equal(weights_of(train_stack(warped, table, [0]).stack), plain)
+    assert not torch.equal(weights_of(train_stack(warped, digits, [0]).stack), plain)
+    assert (len(recipe_warnings(warped, table)), recipe_warnings(warped, digits)) == (1, [])

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from withstand.errors import InputError
 from withstand.randomness import Stream
 from withstand.threat import BALLS
 from withstand.training.settings import Recipe
@@ -36,11 +35,6 @@ class Batches:
     """Iterating gives one epoch. The order has a stream of its own, so all methods see the same batches."""
 
     def __init__(self, x: Tensor, labels: Tensor, recipe: Recipe, seeds: Sequence[int]) -> None:
-        if recipe.warp and x.ndim != 4:
-            raise InputError(
-                "warp applies only to images, and this data is a table; "
-                "set warp to 0, or set data.shape if its rows are images"
-            )
         self.x, self.labels, self.recipe = x, labels, recipe
         self.orders = [Stream(seed, "order", device=x.device) for seed in seeds]
         self.changes = [Stream(seed, "augmentation", device=x.device) for seed in seeds]
@@ -50,7 +44,7 @@ class Batches:
         return math.ceil(len(self.x) / self.recipe.batch_size)
 
     def _augment(self, x: Tensor, stream: Stream) -> Tensor:
-        if self.recipe.warp:
+        if self.recipe.warp and x.ndim == 4:
             x = warp(x, self.recipe.warp, stream)
         if self.recipe.noise:
             x = x.add_(stream.normal(*x.shape), alpha=self.recipe.noise)

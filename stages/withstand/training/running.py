@@ -45,6 +45,12 @@ def train_seeds(
     )
 
 
+def recipe_warnings(recipe: Recipe, data: Dataset) -> list[str]:
+    if recipe.warp and data.x.ndim != 4:
+        return ["warp was left out, as this data is a table; if its rows are images, set data.shape"]
+    return []
+
+
 def collapse_warnings(trained: Trained, data: Dataset, seeds: Sequence[int]) -> list[str]:
     x = torch.from_numpy(data.x[:: -(-len(data) // 1000)]).flatten(1)
     predictions = trained.stack.logits(x.expand(len(seeds), -1, -1)).argmax(-1)
