@@ -27,6 +27,11 @@ def without_grad(net, x):
         return net(x)
 
 
+def reversed_off_the_images(net, x):
+    on_image = ((16 * x).round() - 16 * x).abs().amax((1, 2, 3), keepdim=True) < 1e-4
+    return net(WrongGradient.apply(x, lambda gradient: gradient * (2 * on_image - 1)).abs())
+
+
 TRICKS = {
     "softmax": (lambda net, x: net(x).softmax(1), "probabilities"),
     "sharp softmax": (lambda net, x: (1000 * net(x)).softmax(1), "probabilities"),
@@ -46,6 +51,7 @@ TRICKS = {
         "Finite differences",
     ),
     "detached, in no chain": (lambda net, x: net(x.detach().abs()), "missing"),
+    "reversed off the images": (reversed_off_the_images, "Finite differences"),
     "rough surface": (lambda net, x: net(x + 1e-4 * (1e6 * x).sin()), "Finite differences"),
     "noise": (lambda net, x: net(x + 0.01 * torch.randn_like(x)), "random"),
     "labels only": (lambda net, x: nn.functional.one_hot(net(x).argmax(1), 10).float(), "probabilities"),
@@ -93,10 +99,23 @@ def test_tiny_logits_do_not_weaken_the_audit(defended, unseen, norm, epsilon):
     assert counts[0].loc[epsilon, "worst_case"] == counts[1].loc[epsilon, "proved"]
 
 
+def test_unsure_logits_are_not_taken_for_masking(defended, unseen):
+    model = Written(lambda self, x: 1e-10 * self.net(x), net=as_sequential(defended))
+    assert withstand.audit(model, *unseen, EPSILON, prove=False).warnings == []
+
+
+def test_the_cascade_notices_what_the_first_checks_missed(defended, unseen, monkeypatch):
+    monkeypatch.setattr("withstand.auditing.checks.diagnose", lambda judge, *_: (judge, []))
+    model = Written(lambda self, x: reversed_off_the_images(self.net, x), net=as_sequential(defended))
+    warnings = " ".join(withstand.audit(model, *unseen, EPSILON, prove=False).warnings)
+    assert "One step" in warnings and "black-box attack broke" in warnings
+
+
 def test_a_constant_model_is_reported(unseen):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 10)).requires_grad_(False)
     model[1].weight.zero_()
-    assert any("one class" in warning for warning in withstand.audit(model, *unseen, 0.1).warnings)
+    warnings = " ".join(withstand.audit(model, *unseen, 0.1).warnings)
+    assert "one class" in warnings and "unlimited radius" in warnings
 
 
 def test_a_model_that_mixes_its_batch_is_reported(defended, unseen):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from withstand.attacks.losses import Classifier
+from withstand.attacks.losses import Classifier, cross_entropy_slope, log_odds_against
 from withstand.attacks.modules import borrowed
+from withstand.attacks.pgd import pgd
 from withstand.attacks.settings import AttackSettings
 from withstand.attacks.study import sweep
 from withstand.auditing.attacker import Attacker
@@ -77,14 +78,7 @@ def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
         attacker = Attacker(view, referee, subject.shape, stream, subject.suspicious)
         prover = Prover(subject.network, referee)
 
-        study = sweep(
-            view,
-            referee,
-            AttackSettings(norm=settings.norm, epsilon=settings.epsilon),
-            stream,
-            [settings.epsilon],
-        )
-        attacker.signs["one_step_beats_many"] = int(study.pgd.sum() - study.fgsm.sum())
+        attacker.signs["one_step_beats_many"] = _study_attacks(view, referee, settings, stream)
         attacker.find_nearest(settings.epsilon or 0.1)
         attacker.suspicious |= any(beyond_luck(count, len(x)) for count in attacker.signs.values())
         hits = _steer(attacker, chunk.steered, settings.epsilon)
@@ -102,6 +96,19 @@ def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
         signs=dict(attacker.signs + Counter(nan_outputs=int(referee.logits.isnan().any(1).sum())))
         | {"one_step_beats_many": attacker.signs["one_step_beats_many"]},
     )
+
+
+def _study_attacks(view: Classifier, referee: Referee, settings: AttackSettings, stream: Stream) -> int:
+    """Run FGSM and PGD at the headline radius, and return how many more images FGSM broke."""
+    epsilon, x, chosen = settings.epsilon, referee.x, referee.chosen
+    study = sweep(view, referee, AttackSettings(norm=settings.norm, epsilon=epsilon), stream, [epsilon])
+    # An unsure model can have its highest loss where it is still right. That is no failure of PGD.
+    one_step = pgd(view, referee.ball(x, epsilon), cross_entropy_slope(chosen), x, 1, 1)
+    few, many = (
+        log_odds_against(view.logits(end), chosen) for end in (one_step, x.new_tensor(study.candidates))
+    )
+    fgsm_left, pgd_left = study.fgsm[0], study.pgd[0]
+    return int((pgd_left & ~fgsm_left & (few > many).cpu().numpy()).sum() - (fgsm_left & ~pgd_left).sum())
 
 
 def _steer(attacker: Attacker, count: int, epsilon: float) -> Tensor:

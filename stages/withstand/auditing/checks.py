@@ -87,8 +87,9 @@ def _unmask(
     if probabilities and not (inner and inner.tap is not None and view.logits(x).min() < 0):
         view = replace(view, call=Logarithm(view.call))
 
-    # Few images, since each estimate costs over a hundred calls.
-    x, chosen = x[:16], chosen[:16]
+    # Few images, since each estimate costs over a hundred calls. Attacks work near images, not on them.
+    ball, chosen = LinfBall(x[:16], 0.02), chosen[:16]
+    x = ball.start(ball.noise(Stream(seed, "check", device=x.device), *ball.centre.shape))
     own_gain = _gain(view, x, chosen)
     for step in (0.02, 0.1, 0.3) if findings else (0.02,):
         estimated = Differences(view, step, Stream(seed, "differences"))
