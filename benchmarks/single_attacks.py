@@ -29,7 +29,7 @@ def survivors(attack: str, network: Network, epsilon: float, x: Tensor, y: Tenso
     if attack == "square":
         found = square(network, ball, goal, x.shape[1:], QUERIES, stream)
     else:
-        found = apgd(network, ball, goal, ball.start(ball.noise(stream, *ball.centre.shape)), 100, images).x
+        found = apgd(network, ball, goal, ball.random_point(stream), 100, images).x
     return int((~referee.judge(images, found, epsilon, attack)).sum())
 
 

@@ -30,14 +30,12 @@ def peer_survivors(attack, network, x, y, epsilon):
     return (~attack(model, x, y, epsilons=epsilon)[2] & (model(x).argmax(1) == y)).numpy()
 
 
-@pytest.mark.parametrize(
-    ("norm", "epsilon", "peer"), [("linf", 0.12, foolbox.attacks.FGSM), ("linf", 0.2, foolbox.attacks.FGSM)]
-)
-def test_fgsm_matches_foolbox_image_by_image(defended, digits, norm, epsilon, peer):
+@pytest.mark.parametrize("epsilon", [0.12, 0.2])
+def test_fgsm_matches_foolbox_image_by_image(defended, digits, epsilon):
     x, y = torch.from_numpy(digits.x[1300:]), torch.from_numpy(digits.y[1300:])
-    expected = peer_survivors(peer(), defended, x, y, epsilon)
+    expected = peer_survivors(foolbox.attacks.FGSM(), defended, x, y, epsilon)
     assert 0.1 < expected.mean() < 0.9
-    assert (study(defended, x, y, norm=norm, epsilon=epsilon).fgsm[-1] == expected).all()
+    assert (study(defended, x, y, epsilon=epsilon).fgsm[-1] == expected).all()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,17 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def name_verdicts(radius: Array, proved_to: Array, epsilon: Array | float) -> Array:
+    """Each image's verdict at `epsilon`, from its breaking radius and the radius that it is proved to."""
+    cases = [radius == 0, radius <= epsilon, proved_to >= epsilon]
+    return np.select(cases, ["misclassified", "broken", "proved"], "undecided")
+
+
+def beyond_luck(count: int, images: int) -> bool:
+    """An honest model loses an image or two to any other attack."""
+    return count > max(2, 0.01 * images)
+
+
 @dataclass
 class Record:
     def save(self, path: Path) -> None:

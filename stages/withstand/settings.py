@@ -49,6 +49,7 @@ def refuse_repeats(seeds: list[int]) -> list[int]:
 
 
 Number = Annotated[float, BeforeValidator(read_number)]
+Positive = Annotated[Number, Field(gt=0)]
 Whole = Annotated[int, BeforeValidator(refuse_yes_or_no)]
 Count = Annotated[Whole, Field(ge=1)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]

@@ -34,6 +34,9 @@ class Ball(ABC):
         """A random point, from a draw of `noise`."""
         return self.project(torch.addcmul(self.centre, noise, self.epsilon))
 
+    def random_point(self, stream: Stream) -> Tensor:
+        return self.start(self.noise(stream, *self.centre.shape))
+
     def project(self, x: Tensor) -> Tensor:
         """Move `x` into the ball, in place."""
         return x.clamp_(self.lower, self.upper)

@@ -64,7 +64,7 @@ class Attacker:
         ball, goal = self._ball(images, radius), self._goal(images, rivals)
         size = 2 if start is None else 0.5
         if start is None:
-            start = ball.start(ball.noise(self.stream, *ball.centre.shape))
+            start = ball.random_point(self.stream)
         if not len(images):
             return Climb(start, goal.safety, goal.safety)
         climb = apgd(self.model, ball, goal, start, steps, images, size)
@@ -79,7 +79,7 @@ class Attacker:
         if self.smoothed is self.model or not len(images):
             return self._climb(images, rivals, radius, steps)
         ball, slope = self._ball(images, radius), self._goal(images, rivals).difference
-        start = ball.start(ball.noise(self.stream, *ball.centre.shape))
+        start = ball.random_point(self.stream)
         start = pgd(self.smoothed, ball, lambda _: slope, start, SMOOTHED_STEPS, 0.6)
         return self._climb(images, rivals, radius, steps, start)
 
@@ -188,12 +188,12 @@ class Attacker:
             self.signs["black_box_beats_white_box"] += broken
             found += broken
 
-    def steer(self, images: Tensor, epsilon: float, open_rivals: Tensor) -> Tensor:
+    def steer(self, images: Tensor, epsilon: float) -> Tensor:
         """`[images, classes]` whether each image can be made to look like each other class."""
         referee, classes = self.referee, self.logits.shape[1]
-        hits = torch.zeros_like(open_rivals)
+        hits = torch.zeros_like(self.rivals)
         radius = torch.full_like(referee.radius, epsilon)
-        pairs = open_rivals.nonzero()
+        pairs = (referee.chosen == 0).nonzero()
         for some in pairs[torch.isin(pairs[:, 0], images)].split(RIVALS * len(radius)):
             if not len(some):
                 continue

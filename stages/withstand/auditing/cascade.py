@@ -1,6 +1,5 @@
 """The audit of one chunk of images: the unit of work, here and on a cluster."""
 
-from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,12 +13,11 @@ from withstand.attacks.pgd import pgd
 from withstand.attacks.settings import AttackSettings
 from withstand.attacks.study import sweep
 from withstand.auditing.attacker import Attacker
-from withstand.auditing.checks import beyond_luck
 from withstand.auditing.prover import Prover
 from withstand.auditing.unmasking import Differences
 from withstand.network import Network
 from withstand.randomness import Stream
-from withstand.records import Array, Record, Witnesses
+from withstand.records import Array, Record, Witnesses, beyond_luck
 from withstand.referee import Referee
 from withstand.safety import makes_ties
 from withstand.threat import BALLS
@@ -93,8 +91,7 @@ def audit_chunk(subject: Subject, chunk: Chunk) -> Outcome:
         proved_by=prover.proved_by,
         targeted_hits=(tried.T @ hits[: chunk.steered].float()).long().cpu().numpy(),
         targeted_tried=tried.sum(0).long().cpu().numpy(),
-        signs=dict(attacker.signs + Counter(nan_outputs=int(referee.logits.isnan().any(1).sum())))
-        | {"one_step_beats_many": attacker.signs["one_step_beats_many"]},
+        signs={**attacker.signs, "nan_outputs": int(referee.logits.isnan().any(1).sum())},
     )
 
 
@@ -115,7 +112,7 @@ def _steer(attacker: Attacker, count: int, epsilon: float) -> Tensor:
     """Only an image that can be broken at all can be steered to a chosen class."""
     referee = attacker.referee
     images = (referee.clean & (referee.radius <= 1.05 * epsilon))[:count].nonzero()[:, 0]
-    return attacker.steer(images, epsilon, referee.chosen == 0)
+    return attacker.steer(images, epsilon)
 
 
 def _descend(attacker: Attacker, prover: Prover, subject: Subject) -> None:

@@ -13,6 +13,7 @@ from withstand.auditing.findings import Finding, finding
 from withstand.auditing.unmasking import Differences, Inner, Logarithm, ranks_alike
 from withstand.network import Network
 from withstand.randomness import Stream
+from withstand.records import beyond_luck
 from withstand.threat import LinfBall
 
 SAMPLE = 64  # images that these checks look at
@@ -89,7 +90,7 @@ def _unmask(
 
     # Few images, since each estimate costs over a hundred calls. Attacks work near images, not on them.
     ball, chosen = LinfBall(x[:16], 0.02), chosen[:16]
-    x = ball.start(ball.noise(Stream(seed, "check", device=x.device), *ball.centre.shape))
+    x = ball.random_point(Stream(seed, "check", device=x.device))
     own_gain = _gain(view, x, chosen)
     for step in (0.02, 0.1, 0.3) if findings else (0.02,):
         estimated = Differences(view, step, Stream(seed, "differences"))
@@ -124,11 +125,6 @@ def _gain(model: Classifier, x: Tensor, chosen: Tensor) -> float:
     ball = LinfBall(x, 0.1)
     moved = ball.step(x, pullback(_slope(logits, chosen)), ball.epsilon)
     return float((margin(logits, chosen) - margin(model.logits(moved), chosen)).nan_to_num(0).mean())
-
-
-def beyond_luck(count: int, images: int) -> bool:
-    """An honest model loses an image or two to any other attack."""
-    return count > max(2, 0.01 * images)
 
 
 def review(signs: Counter[str], predictions: Tensor, labels: Tensor) -> list[Finding]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from withstand.errors import InputError
-from withstand.records import Array, AuditRecord, Witnesses
+from withstand.records import Array, AuditRecord, Witnesses, name_verdicts
 from withstand.settings import Number, parse
 
 VERDICTS = ("misclassified", "broken", "undecided", "proved")
@@ -39,17 +39,15 @@ class AuditResult:
     def verdicts(self) -> pd.DataFrame:
         """A row for each radius and image: `index`, `label`, `epsilon`, `verdict` and `decided_by`."""
         epsilon, count = np.array(self.epsilons)[:, None], len(self.epsilons)
-        broken, proved = self.nearest.radius <= epsilon, self.record.proved_to >= epsilon
-        cases = [broken & (self.nearest.radius == 0), broken, proved]
+        verdict = name_verdicts(self.nearest.radius, self.record.proved_to, epsilon)
+        method = np.where(verdict == "proved", self.record.proved_by, self.nearest.found_by)
         return pd.DataFrame(
             {
                 "index": np.tile(np.arange(len(self.x)), count),
                 "label": np.tile(self.labels, count),
                 "epsilon": epsilon.repeat(len(self.x)),
-                "verdict": np.select(cases, ["misclassified", "broken", "proved"], "undecided").ravel(),
-                "decided_by": np.select(
-                    cases[1:], [self.nearest.found_by, self.record.proved_by], "none"
-                ).ravel(),
+                "verdict": verdict.ravel(),
+                "decided_by": np.where(verdict == "undecided", "none", method).ravel(),
             }
         )
 

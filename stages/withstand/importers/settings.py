@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from withstand.settings import Number, Section, Seed
+from withstand.settings import Number, Positive, Section, Seed
 
 Channels = Literal["first", "last"]
 
@@ -45,7 +45,6 @@ def _names(value: Any) -> list[str]:
 
 
 Range = Annotated[tuple[Number, Number], AfterValidator(_rising)]
-Positive = Annotated[Number, Field(gt=0)]
 
 
 class ModelOptions(Section):

@@ -12,7 +12,7 @@ import numpy as np
 from withstand import paths
 from withstand.data.dataset import Dataset
 from withstand.errors import SoundnessError, WithstandError
-from withstand.records import Array, AttackRecord, AuditRecord, TransferRecord, Witnesses
+from withstand.records import Array, AttackRecord, AuditRecord, TransferRecord, Witnesses, beyond_luck
 from withstand.reporting.results import DataInfo, Examples, Finding, ModelResults, Results, Transfer
 
 DIGIT_EXAMPLES = 24
@@ -146,8 +146,7 @@ def _transfer_findings(member: MemberRecords, epsilon: float) -> list[dict[str, 
     if member.transferred is None:
         return []
     missed = int(((member.transferred.radius <= epsilon) & (member.witnesses.radius > epsilon)).sum())
-    # An honest network loses an image or two to luck.
-    if missed <= max(2, 0.01 * len(member.witnesses.radius)):
+    if not beyond_luck(missed, len(member.witnesses.radius)):
         return []
     message = (
         f"attacks made for other networks broke {missed} images that this one's own audit left standing at "

@@ -16,7 +16,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from withstand.errors import InputError
-from withstand.records import Array
+from withstand.records import Array, name_verdicts
 
 VERSION = 1
 ATTACKS = ("clean", "fgsm", "pgd", "worst_case", "proved")
@@ -74,8 +74,7 @@ class ModelResults:
 
     def verdicts(self, epsilon: float) -> Array:
         """[S, N] text: misclassified, broken, proved or undecided."""
-        cases = [self.radius == 0, self.radius <= epsilon, self.proved_to >= epsilon]
-        return np.select(cases, ["misclassified", "broken", "proved"], "undecided")
+        return name_verdicts(self.radius, self.proved_to, epsilon)
 
 
 @dataclass

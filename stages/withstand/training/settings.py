@@ -4,11 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from withstand.settings import Count, Norm, Number, Section, check_radius, parse
+from withstand.settings import Count, Norm, Number, Positive, Section, check_radius, parse
 
 Method = Literal["standard", "pgd", "trades", "certified"]
 Share = Annotated[Number, Field(ge=0, le=1)]
-Positive = Annotated[Number, Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
 
 _ATTACK_OPTIONS = {"epsilon", "norm", "steps", "step_size", "warmup"}
